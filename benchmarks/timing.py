@@ -1,0 +1,40 @@
+"""Clocks and one line format, shared by the benchmarks."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+
+def seconds(function, repeats=5, warm_up=True):
+    """The median wall time of `function()`, after one call that pays for compilation."""
+    if warm_up:
+        function()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def fresh_process(code):
+    """Wall seconds, peak bytes and printed lines of `code` in a new Python."""
+    # VmHWM belongs to this process alone, whereas ru_maxrss inherits the parent's peak.
+    peak = "print(next(l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l))"
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\n{peak}"], check=True, stdout=subprocess.PIPE, text=True
+    )
+    *lines, kibibytes = done.stdout.splitlines()
+    return time.perf_counter() - start, 1024 * int(kibibytes), lines
+
+
+def report(name, value, unit="", at_most=None, at_least=None):
+    """Print a figure and, if it has a target, whether it holds."""
+    verdict = ""
+    if at_most is not None:
+        verdict = f"target <= {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
+    if at_least is not None:
+        verdict = f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
+    print(f"{name:<72}{value:>10.4g} {unit:<6}{verdict}", flush=True)

@@ -1,0 +1,2 @@
+from . import hermite as hermite
+from . import thresholds as thresholds

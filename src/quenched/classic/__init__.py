@@ -1,0 +1,1 @@
+"""The classical models of the field, each with a finite-size twin."""

@@ -1,0 +1,1 @@
+"""Methods that run on the user's own data."""

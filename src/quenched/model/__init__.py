@@ -1,0 +1,5 @@
+"""The nouns: descriptions of a learning problem, with no dimension or seed inside."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,160 @@
+"""Users' plain functions: checking them, fingerprinting them and passing them into `jax.jit`."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from quenched.numerics.precision import float64
+from quenched.support.checks import Floats
+
+Shapes = tuple[tuple[int, ...], ...]
+AnyFunction = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function's traced code. Equal programs share one compilation."""
+
+    fingerprint: str
+    output_shape: tuple[int, ...]
+    function: AnyFunction = field(compare=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Staged:
+    """A function as a pytree: its code is static and its numeric keywords are traced."""
+
+    program: Program = field(metadata={"static": True})
+    parameters: dict[str, Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.program.function(*arguments, **self.parameters)
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def is_built_in(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("quenched.model.")
+
+
+def parameters_of(function: Any) -> dict[str, Any]:
+    """The numbers bound by `functools.partial`, which `tune` can vary."""
+    keywords = function.keywords if isinstance(function, functools.partial) else {}
+    return {
+        name: value
+        for name, value in keywords.items()
+        if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    }
+
+
+def stage(role: str, function: AnyFunction, shapes: Shapes) -> Staged:
+    """Trace `function` on arguments of these shapes; a failure names its `role` and the fix.
+
+    A user's function is traced anew on every call, since it may read a global that has changed.
+    """
+    if isinstance(function, Staged):
+        return function
+    if not callable(function):
+        raise TypeError(f"{role} must be a function, got {function!r}.")
+    function = function.as_partial() if hasattr(function, "as_partial") else function
+    given = parameters_of(function)
+    base = function
+    if given:
+        assert isinstance(function, functools.partial)
+        fixed = {key: value for key, value in function.keywords.items() if key not in given}
+        bound = function.args or fixed
+        base = functools.partial(function.func, *function.args, **fixed) if bound else function.func
+    trace = _trace_once if is_built_in(base) else _trace
+    if given:
+        try:
+            program = trace(base, shapes, tuple(sorted(given)))
+            return Staged(program, {key: float(value) for key, value in given.items()})
+        except Exception:
+            # A keyword steers Python code, or counts something, so it has to be a constant.
+            trace = _trace
+    try:
+        return Staged(trace(function, shapes, ()), {})
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError(
+            f"The {role} {name_of(function)} calls NumPy or SciPy. "
+            "Write it with jax.numpy (jnp.exp for np.exp), so that it can be differentiated."
+        ) from error
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            f"The {role} {name_of(function)} uses Python's if, max or math on its argument. "
+            "Write it with jax.numpy (jnp.where, jnp.maximum, jnp.exp)."
+        ) from error
+    except (TypeError, IndexError, ValueError) as error:
+        wanted = " and ".join(f"a vector of {s[0]}" if s else "a scalar" for s in shapes)
+        raise TypeError(
+            f"The {role} {name_of(function)} must be a JAX function of {wanted}; "
+            f"calling it so gave: {error}"
+        ) from error
+
+
+@float64
+def evaluate(function: Staged, *rows: Any) -> Floats:
+    """`function` on each row of its arguments, in double precision, as a NumPy array."""
+    count = len(rows[0])
+    # Padding to a power of two keeps a new sample size from compiling anew.
+    padding = max(1 << (count - 1).bit_length(), 4096) - count
+    padded = [
+        np.pad(np.asarray(row, float), [(0, padding)] + [(0, 0)] * (np.ndim(row) - 1))
+        for row in rows
+    ]
+    return np.asarray(_map_rows(function, *padded))[:count]
+
+
+@jax.jit
+def _map_rows(function: Staged, *rows: jax.Array) -> jax.Array:
+    return jax.vmap(lambda *row: jnp.asarray(function(*row), float))(*rows)
+
+
+@float64
+def _trace(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> Program:
+    def call(arguments: list[jax.Array], parameters: dict[str, jax.Array]) -> jax.Array:
+        return jnp.asarray(function(*arguments, **parameters), float)
+
+    arguments = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
+    parameters = {key: jax.ShapeDtypeStruct((), float) for key in keywords}
+    traced = [jax.make_jaxpr(call)(arguments, parameters)]
+    if "custom_" in str(traced[0]):
+        # A custom derivative rule is part of the function, and the value does not show it.
+        slope = jax.grad(lambda a, p: call(a, p).sum())
+        traced.append(jax.make_jaxpr(slope)(arguments, parameters))
+    digest = hashlib.sha256(repr(keywords).encode())
+    for closed in traced:
+        digest.update(re.sub(r"0x[0-9a-f]+", "", str(closed)).encode())
+        for constant in _constants(closed):
+            digest.update(np.asarray(constant).tobytes())
+    return Program(digest.hexdigest()[:16], tuple(traced[0].out_avals[0].shape), function)
+
+
+_trace_once = functools.cache(_trace)
+
+
+def _constants(item: Any) -> Iterator[Any]:
+    """Every constant in a traced program, which its printed form abbreviates."""
+    if isinstance(item, ClosedJaxpr):
+        yield from item.consts
+    if isinstance(item, ClosedJaxpr | Jaxpr):
+        for equation in item.eqns:
+            yield from _constants([*equation.invars, *equation.params.values()])
+    elif isinstance(item, Literal):
+        yield item.val
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from _constants(part)

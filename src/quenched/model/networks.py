@@ -1,0 +1,122 @@
+"""Maps from the preactivations h = x·w/√d + bias of the units to the output."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+
+from quenched.model.functions import Shapes, stage
+from quenched.model.noun import Noun
+from quenched.support import checks
+from quenched.support.checks import Floats
+
+__all__ = ["Door", "Linear", "TwoLayer"]
+
+
+class Network(Noun):
+    if TYPE_CHECKING:
+
+        @property
+        def train_readout(self) -> bool: ...
+
+    def units(self, label_shape: tuple[int, ...]) -> int:
+        """The number of units, after checking that the output can have this shape."""
+        raise NotImplementedError
+
+    def initial_readout(self) -> Floats:
+        return np.zeros(0)
+
+    def output(self, h: Array, readout: Array) -> Array:
+        """The output on one sample, from one preactivation per unit."""
+        raise NotImplementedError
+
+    def chance_positive(self, mean: Array, deviation: Array) -> Array | None:
+        """P(output > 0) for one Gaussian preactivation, where there is a closed form."""
+        return None
+
+
+class Linear(Network):
+    """Outputs h itself, with one unit for each class if the labels are one-hot."""
+
+    train_readout: ClassVar[bool] = False
+
+    def units(self, label_shape: tuple[int, ...]) -> int:
+        return label_shape[0] if label_shape else 1
+
+    def output(self, h: Array, readout: Array) -> Array:
+        return h[0] if len(h) == 1 else h
+
+    def chance_positive(self, mean: Array, deviation: Array) -> Array:
+        return _chance_above(mean, deviation)
+
+
+class Door(Network):
+    """Outputs h² − threshold², which is negative in a slab around h = 0."""
+
+    threshold: float
+    train_readout: ClassVar[bool] = False
+    _numbers: ClassVar[tuple[str, ...]] = ("threshold",)
+
+    def __post_init__(self) -> None:
+        self._check_number("threshold", at_least=0)
+
+    def units(self, label_shape: tuple[int, ...]) -> int:
+        if label_shape:
+            raise ValueError("networks.Door has one output. For classes use networks.Linear().")
+        return 1
+
+    def output(self, h: Array, readout: Array) -> Array:
+        return h[0] ** 2 - self.threshold**2
+
+    def chance_positive(self, mean: Array, deviation: Array) -> Array:
+        right = _chance_above(mean - self.threshold, deviation)
+        return right + _chance_above(-mean - self.threshold, deviation)
+
+
+class TwoLayer(Network):
+    """Outputs Σ readout[k]·activation(h[k]), with one unit for each row of `readout`.
+
+    For classes, `readout` is a (unit, class) matrix. With `train_readout` it is the starting
+    value, and moves by rate·gradient/d with no penalty.
+    """
+
+    activation: Callable[..., Any]
+    readout: Floats
+    train_readout: bool = False
+    _static: ClassVar[tuple[str, ...]] = ("train_readout",)
+
+    def __post_init__(self) -> None:
+        if stage("activation", self.activation, ((),)).program.output_shape:
+            raise ValueError("activation must return one number.")
+        self._set(
+            readout=np.atleast_1d(checks.array("readout", self.readout, max_dimensions=2)),
+            train_readout=checks.flag("train_readout", self.train_readout),
+        )
+
+    def _signatures(self) -> dict[str, Shapes]:
+        return {"activation": ((),)}
+
+    def units(self, label_shape: tuple[int, ...]) -> int:
+        if self.readout.shape[1:] != label_shape:
+            wanted = f"a (unit, {label_shape[0]}) matrix" if label_shape else "one number a unit"
+            raise ValueError(
+                f"readout must be {wanted} for these labels, got shape {self.readout.shape}."
+            )
+        return len(self.readout)
+
+    def initial_readout(self) -> Floats:
+        return self.readout
+
+    def output(self, h: Array, readout: Array) -> Array:
+        # An explicit sum fuses into the surrounding loop over samples; a matrix product does not.
+        activations = jax.vmap(self.activation)(h)
+        return jnp.asarray(sum(activations[k] * readout[k] for k in range(len(h))))
+
+
+def _chance_above(mean: Array, deviation: Array) -> Array:
+    """P(N(mean, deviation²) > 0). An output that is exactly zero is a coin toss."""
+    return ndtr(mean / jnp.maximum(deviation, 1e-150))

@@ -1,0 +1,101 @@
+"""Laws of the entries of the teacher's weights. They are used as given, never rescaled."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from quenched.model.noun import Noun
+from quenched.support import checks
+from quenched.support.checks import Floats
+
+__all__ = ["Discrete", "GaussBernoulli", "Gaussian", "Rademacher"]
+
+
+class Components(NamedTuple):
+    """A mixture of Gaussians, in which a zero variance is an atom."""
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+
+
+class Prior(Noun):
+    def components(self) -> Components:
+        raise NotImplementedError
+
+    @property
+    def mean(self) -> float:
+        weights, means, _ = self.components()
+        return float(weights @ means)
+
+    @property
+    def second_moment(self) -> float:
+        weights, means, variances = self.components()
+        return float(weights @ (means**2 + variances))
+
+    def gram(self, directions: int) -> Floats:
+        """W*ᵀW*/d for independent columns, as d → ∞."""
+        return (self.second_moment - self.mean**2) * np.eye(directions) + self.mean**2
+
+    def sample(self, rng: np.random.Generator, d: int, directions: int) -> Floats:
+        """A (d, directions) teacher. Stratified, so that its moments barely fluctuate."""
+        weights, means, variances = self.components()
+        levels = (np.arange(d)[:, None] + rng.random((d, directions))) / d
+        index, within = split_uniform(rng.permuted(levels, axis=0), weights)
+        return np.asarray(means[index] + np.sqrt(variances[index]) * ndtri(within))
+
+
+def split_uniform(uniform: Floats, weights: Floats) -> tuple[np.ndarray, Floats]:
+    """The component that each uniform number picks, and a fresh uniform from what is left."""
+    ends = np.cumsum(weights) / np.sum(weights)
+    index = np.minimum(np.searchsorted(ends, uniform, side="right"), np.flatnonzero(weights)[-1])
+    return index, np.clip(1 - (ends[index] - uniform) / weights[index], 1e-16, 1 - 1e-16)
+
+
+class Gaussian(Prior):
+    """N(0, 1)."""
+
+    def components(self) -> Components:
+        return Components(np.ones(1), np.zeros(1), np.ones(1))
+
+    def sample(self, rng: np.random.Generator, d: int, directions: int) -> Floats:
+        frame, triangle = np.linalg.qr(rng.standard_normal((d, directions)))
+        return np.asarray(frame * np.sign(np.diag(triangle)) * np.sqrt(d))
+
+
+class Rademacher(Prior):
+    """±1 with equal probability."""
+
+    def components(self) -> Components:
+        return Components(np.full(2, 0.5), np.array([-1.0, 1.0]), np.zeros(2))
+
+
+class GaussBernoulli(Prior):
+    """N(0, 1) with probability `density`, else 0. The second moment is `density`."""
+
+    density: float
+    _numbers: ClassVar[tuple[str, ...]] = ("density",)
+
+    def __post_init__(self) -> None:
+        self._check_number("density", above=0, at_most=1)
+
+    def components(self) -> Components:
+        weights = np.array([1 - self.density, self.density])
+        return Components(weights, np.zeros(2), np.array([0.0, 1.0]))
+
+
+class Discrete(Prior):
+    """`values[k]` with probability `weights[k]`."""
+
+    values: Floats
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        values = np.atleast_1d(checks.array("values", self.values))
+        self._set(values=values, weights=checks.probabilities("weights", self.weights, len(values)))
+        if self.second_moment == 0:
+            raise ValueError("values must not all be zero: such a teacher has no direction.")
+
+    def components(self) -> Components:
+        return Components(self.weights, self.values, np.zeros(len(self.values)))

@@ -1,0 +1,125 @@
+"""A learning problem, and where its training starts."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from quenched.model import losses
+from quenched.model.functions import Shapes, name_of, stage
+from quenched.model.networks import Linear, Network
+from quenched.model.noun import Noun
+from quenched.model.source import Data
+from quenched.support import checks
+from quenched.support.checks import Floats
+
+
+class Problem(Noun):
+    """Minimise Σ loss(output, label) + (ridge/2)‖w‖² + lasso‖w‖₁, a sum over the samples.
+
+    `bias` adds a learnt, unpenalised offset to each unit. `spherical` keeps ‖w‖² = d for each
+    unit. The default network is linear, with one unit per class for one-hot labels.
+    """
+
+    data: Data
+    loss: Callable[..., Any]
+    network: Network = None  # type: ignore[assignment]
+    ridge: float = 0.0
+    lasso: float = 0.0
+    bias: bool = False
+    spherical: bool = False
+    _static: ClassVar[tuple[str, ...]] = ("bias", "spherical")
+    _numbers: ClassVar[tuple[str, ...]] = ("ridge", "lasso")
+
+    def __post_init__(self) -> None:
+        checks.instance("data", self.data, Data, "data.TwoClusters(variance=0.5)")
+        network = Linear() if self.network is None else self.network
+        self._set(
+            network=checks.instance("network", network, Network, "networks.Linear()"),
+            bias=checks.flag("bias", self.bias),
+            spherical=checks.flag("spherical", self.spherical),
+        )
+        self._check_number("ridge", at_least=0)
+        self._check_number("lasso", at_least=0)
+        self.network.units(self.data.label_shape)
+        self._check_loss()
+
+    def _check_loss(self) -> None:
+        if self.loss is losses.huber:
+            raise TypeError("loss=losses.huber needs its parameter: write losses.huber(delta=1.0).")
+        for loss, kind in losses.LABELS_NEEDED.items():
+            if self.loss is loss and self.data.label_kind != kind:
+                fitting = {"binary": "logistic", "classes": "cross_entropy", "real": "square"}
+                raise ValueError(
+                    f"loss={name_of(loss)} needs labels of kind {kind!r}, and these are "
+                    f"{self.data.label_kind!r}. Try losses.{fitting[self.data.label_kind]}."
+                )
+        shape = stage("loss", self.loss, self._signatures()["loss"]).program.output_shape
+        if shape:
+            raise ValueError(
+                f"The loss {name_of(self.loss)} must return one number for a sample, "
+                f"got shape {shape}. Sum it with jnp.sum."
+            )
+
+    def _signatures(self) -> dict[str, Shapes]:
+        return {"loss": (self.data.label_shape, self.data.label_shape)}
+
+    @property
+    def units(self) -> int:
+        return self.network.units(self.data.label_shape)
+
+    def sample_loss(self, h: Array, label: Array, readout: Array) -> Array:
+        """The loss of one sample, from one preactivation per unit."""
+        return jnp.asarray(self.loss(self.network.output(h, readout), label), h.dtype)
+
+    def sample_error(self, h: Array, label: Array, readout: Array) -> Array:
+        """Misclassification, with ties broken at random, or the squared error for real labels."""
+        output = self.network.output(h, readout)
+        if self.data.label_kind == "binary":
+            return (1 - jnp.sign(output * label)) / 2
+        if self.data.label_kind == "classes":
+            best = (output == output.max()).astype(output.dtype)
+            return 1 - jnp.sum(best * label) / best.sum()
+        return jnp.sum((output - label) ** 2)
+
+
+class Init(Noun):
+    """w(0) = overlap·w* + √variance·z, with z standard normal and independent for each unit.
+
+    `overlap` may be a (unit, direction) matrix; a number applies to every pair. On the sphere
+    the variance is whatever makes ‖w‖² = d.
+    """
+
+    variance: float = 1.0
+    overlap: float | Floats = 0.0
+    _numbers: ClassVar[tuple[str, ...]] = ("variance",)
+
+    def __post_init__(self) -> None:
+        self._set(
+            variance=checks.number("variance", self.variance, at_least=0),
+            overlap=checks.number_or_array("overlap", self.overlap, max_dimensions=2),
+        )
+
+    def resolve(self, problem: Problem) -> tuple[Floats, Floats]:
+        """The (unit, direction) coefficients of w*, and the variance of each unit."""
+        shape = (problem.units, problem.data.directions)
+        overlap = np.asarray(self.overlap)
+        if overlap.ndim == 1 and min(shape) == 1 and overlap.size == max(shape):
+            overlap = overlap.reshape(shape)
+        if overlap.shape not in ((), shape):
+            raise ValueError(
+                f"overlap must be a number or a (unit, direction) matrix of shape {shape}, "
+                f"got shape {overlap.shape}."
+            )
+        overlap = np.broadcast_to(overlap, shape).astype(float)
+        if not problem.spherical:
+            return overlap, np.full(shape[0], self.variance)
+        aligned = np.einsum("kr,rs,ks->k", overlap, problem.data.gram(), overlap)
+        if aligned.max() > 1 + 1e-12:
+            raise ValueError(
+                f"overlap gives a unit ‖w‖²/d = {aligned.max():g}, but on the sphere it is 1. "
+                "Use a smaller overlap."
+            )
+        return overlap, np.maximum(1 - aligned, 0)

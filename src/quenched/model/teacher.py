@@ -1,0 +1,136 @@
+"""Gaussian inputs labelled by a teacher."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from quenched.model import priors
+from quenched.model.functions import Program, Shapes, Staged, evaluate, name_of, stage
+from quenched.model.noise import Noise
+from quenched.model.source import Data
+from quenched.model.spectrum import Spectrum
+from quenched.support import checks
+from quenched.support.checks import Floats
+
+MAX_DIRECTIONS = 10
+MAX_CLASSES = 10
+
+
+class Teacher(Data):
+    """label = link(z), then noise, where z = x·W*/√d and W* has `directions` columns.
+
+    `link` takes a scalar, or a vector if `directions` > 1. `labels` is "binary", "classes" or
+    "real"; by default ±1 is binary, one-hot is classes and all else is real. With "binary", a
+    positive output becomes +1 and any other −1. With "classes", the link may give an index.
+    """
+
+    link: Callable[..., Any]
+    directions: int = 1
+    prior: priors.Prior = priors.Gaussian()
+    noise: Noise | None = None
+    spectrum: Spectrum | None = None
+    labels: str | None = None
+
+    link_kind: str = field(init=False)
+    label_kind: str = field(init=False)
+    label_shape: tuple[int, ...] = field(init=False)
+    _static: ClassVar[tuple[str, ...]] = (
+        "directions",
+        "labels",
+        "link_kind",
+        "label_kind",
+        "label_shape",
+    )
+
+    def __post_init__(self) -> None:
+        directions = checks.integer(
+            "directions", self.directions, at_least=1, at_most=MAX_DIRECTIONS
+        )
+        self._set(directions=directions)
+        checks.instance("prior", self.prior, priors.Prior, "priors.Gaussian()")
+        if self.noise is not None:
+            checks.instance("noise", self.noise, Noise, "noise.Gaussian(0.1)")
+        if self.spectrum is not None:
+            checks.instance("spectrum", self.spectrum, Spectrum, "data.Spectrum(...)")
+        if self.labels is not None:
+            checks.choice("labels", self.labels, ["binary", "classes", "real"])
+        self._classify_labels()
+
+    def _classify_labels(self) -> None:
+        link = self._staged_link()
+        outputs = _probe(link.program, tuple(link.parameters.items()), self.directions)
+        if outputs.ndim > 2 or not np.isfinite(outputs).all():
+            raise ValueError(
+                f"The link {name_of(self.link)} must give a finite number or vector for every z."
+            )
+        kind, shape = _kind_of(outputs), outputs.shape[1:]
+        if self.labels == "binary" and shape:
+            raise ValueError('labels="binary" needs a link that returns one number.')
+        if self.labels == "classes" and not shape:
+            indices = (outputs == np.round(outputs)) & (outputs >= 0) & (outputs < MAX_CLASSES)
+            if not indices.all() or outputs.max() < 1:
+                raise ValueError(
+                    'labels="classes" needs a link that returns a one-hot vector, '
+                    f"or a class index from 0 to {MAX_CLASSES - 1}."
+                )
+            shape = (int(outputs.max()) + 1,)
+            kind = "classes"
+        size = shape[0] if shape else 1
+        # Noise that makes discrete labels, as Logit does, reads the link's raw output.
+        if self.labels and self._noise_makes(size) != self.labels:
+            kind = self.labels
+        final = self.noise.label_kind(kind, size) if self.noise else kind
+        if self.labels in ("binary", "classes") and final != self.labels:
+            raise ValueError(
+                f"labels={self.labels!r} does not fit {self.noise!r}, which gives {final} labels. "
+                "For discrete labels use noise.Flip or noise.Logit."
+            )
+        self._set(link_kind=kind, label_kind=self.labels or final, label_shape=shape)
+
+    def _noise_makes(self, size: int) -> str | None:
+        try:
+            return self.noise.label_kind("real", size) if self.noise else None
+        except ValueError:
+            return None
+
+    def _signatures(self) -> dict[str, Shapes]:
+        return {"link": ((self.directions,) if self.directions > 1 else (),)}
+
+    def _staged_link(self) -> Staged:
+        return stage("link", self.link, self._signatures()["link"])
+
+    @property
+    def isotropic(self) -> bool:
+        return self.spectrum is None
+
+    def clean_label(self, fields: Floats) -> Floats:
+        """Labels before noise, as a loss would receive them, for rows of x·W*/√d."""
+        outputs = evaluate(self._staged_link(), fields if self.directions > 1 else fields[:, 0])
+        if self.link_kind == "binary":
+            return np.where(outputs > 0, 1.0, -1.0)
+        if self.link_kind == "classes":
+            index = outputs.argmax(axis=1) if outputs.ndim == 2 else outputs.astype(int)
+            return np.asarray(np.eye(self.label_shape[0])[index])
+        return outputs
+
+    def label(self, fields: Floats, uniforms: Floats) -> Floats:
+        clean = self.clean_label(fields)
+        return self.noise.apply(clean, uniforms) if self.noise else clean
+
+
+@functools.lru_cache(maxsize=64)
+def _probe(program: Program, parameters: tuple[tuple[str, float], ...], directions: int) -> Floats:
+    """The link on typical and on rare fields."""
+    fields = np.random.default_rng(0).standard_normal((4096, directions))
+    fields[::4] *= 2.5
+    return evaluate(Staged(program, dict(parameters)), fields if directions > 1 else fields[:, 0])
+
+
+def _kind_of(outputs: Floats) -> str:
+    if outputs.ndim == 1:
+        return "binary" if (np.abs(outputs) == 1).all() else "real"
+    one_hot = np.isin(outputs, (0, 1)).all() and (outputs.sum(axis=1) == 1).all()
+    return "classes" if one_hot else "real"

@@ -1,0 +1,45 @@
+"""Scrambled Sobol points, fast enough to draw anew for every run."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import qmc
+
+from quenched.support.checks import Floats
+
+_BITS = 32
+MAX_LOG2_POINTS = 24
+
+
+@functools.cache
+def _plain_directions(dimensions: int, log2_points: int) -> NDArray[np.uint32]:
+    """The generators of the unscrambled net, read off SciPy's points 1, 2, 4, …"""
+    engine = qmc.Sobol(dimensions, scramble=False, bits=_BITS)
+    points = engine.random_base2(log2_points)[2 ** np.arange(log2_points)]
+    return np.asarray(points.T * 2.0**_BITS, np.uint32)
+
+
+def sobol_integers(rng: np.random.Generator, dimensions: int, count: int) -> NDArray[np.uint32]:
+    """A (dimensions, count) net of 32-bit fractions, for a `count` that is a power of two.
+
+    A random triangular matrix mixes the digits and a random shift follows, as in SciPy's own
+    scramble, which spends milliseconds on setting up.
+    """
+    log2_points = count.bit_length() - 1
+    plain = _plain_directions(dimensions, log2_points)
+    digits = np.uint32(1) << np.arange(_BITS, dtype=np.uint32)
+    columns = rng.integers(2**_BITS, size=(dimensions, _BITS), dtype=np.uint32) % digits | digits
+    terms = np.where(plain[:, :, None] & digits, columns[:, None, :], np.uint32(0))
+    directions = np.bitwise_xor.reduce(terms, axis=2)
+    points = np.empty((dimensions, count), np.uint32)
+    points[:, 0] = rng.integers(2**_BITS, size=dimensions, dtype=np.uint32)
+    for level in range(log2_points):
+        size = 1 << level
+        np.bitwise_xor(points[:, :size], directions[:, level, None], out=points[:, size : 2 * size])
+    return points
+
+
+def sobol(rng: np.random.Generator, dimensions: int, count: int) -> Floats:
+    """The same net as numbers strictly between 0 and 1."""
+    return (sobol_integers(rng, dimensions, count) + 0.5) * 2.0**-_BITS

@@ -1,0 +1,1 @@
+"""Labelled results: building, storing, comparing and plotting them."""

@@ -1,0 +1,126 @@
+"""Building results: `xarray.Dataset`s of NumPy arrays that describe themselves."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.model.description import describe
+from quenched.support import checks
+from quenched.support.errors import QuenchedError, UnsupportedError, warn
+from quenched.support.version import __version__
+
+FORMAT_VERSION = 1
+RECORD = "quenched"
+"""The one attribute of a result: its record, as JSON."""
+
+MODEL_DIMENSIONS = {
+    "m": ("unit", "direction"),
+    "q": ("unit", "other_unit"),
+    "bias": ("unit",),
+}
+
+
+def with_record(
+    result: xr.Dataset, method: str, question: str, arguments: Mapping[str, Any], **details: Any
+) -> xr.Dataset:
+    """Attach the record of the call `method.question(**arguments)`, such as theory.erm.
+
+    The question and the arguments are spelt as in an experiment file. `details` holds what the
+    solver chose or found.
+    """
+    record = {
+        "format_version": FORMAT_VERSION,
+        "library_version": __version__,
+        "method": method,
+        "question": question,
+        **describe(arguments),
+        "details": describe(details),
+    }
+    result.attrs = {RECORD: json.dumps(record)}
+    return result
+
+
+def record_of(result: xr.Dataset) -> dict[str, Any]:
+    """The record of a result, or an empty one if xarray has dropped it on the way."""
+    return dict(json.loads(result.attrs.get(RECORD, "{}")))
+
+
+def drop_single_unit(result: xr.Dataset) -> xr.Dataset:
+    """Overlaps are plain numbers when there is one unit and one teacher direction."""
+    names = [d for d in ("unit", "other_unit", "direction", "other_direction") if d in result.dims]
+    if all(result.sizes[name] == 1 for name in names):
+        return result.squeeze(names, drop=True)
+    return result.assign_coords({name: np.arange(result.sizes[name]) for name in names})
+
+
+def summarise(runs: xr.Dataset, per_seed: bool = False) -> xr.Dataset:
+    """The mean over the dimension `seed` and, for each `x`, its standard error `x_stderr`.
+
+    With `per_seed` the runs are kept as they are. One seed has a standard error of NaN.
+    """
+    count = runs.sizes["seed"]
+    if per_seed:
+        return runs.assign_coords(seed=np.arange(count))
+    variables: dict[Any, Any] = {}
+    for name, variable in runs.data_vars.items():
+        if "seed" not in variable.dims:
+            variables[name] = variable
+            continue
+        axis = variable.dims.index("seed")
+        dims = [dim for dim in variable.dims if dim != "seed"]
+        values = variable.values.astype(float, copy=False)
+        mean = values.mean(axis)
+        with np.errstate(invalid="ignore"):
+            spread = values.std(axis, ddof=1) if count > 1 else np.full_like(mean, np.nan)
+        variables[name] = dims, mean
+        variables[f"{name}_stderr"] = dims, spread / np.sqrt(count)
+    coords = {name: coord for name, coord in runs.coords.items() if "seed" not in coord.dims}
+    return xr.Dataset(variables, coords)
+
+
+def check_alpha(alpha: Any, *, infinite: bool = False) -> Any:
+    """`alpha` as a positive float, or as an array that will become a dimension."""
+    return checks.number_or_array("alpha", alpha, above=0, infinite=infinite)
+
+
+def over_alpha(alpha: Any, solve: Callable[[int, float], xr.Dataset]) -> xr.Dataset:
+    """`solve(index, alpha)` at one checked `alpha`, or as a curve with a `status` per point.
+
+    A single point raises. In a curve a failed point is NaN, and there is one warning.
+    """
+    if np.ndim(alpha) == 0:
+        return solve(0, alpha).assign(status="ok").assign_coords(alpha=alpha)
+    points: list[xr.Dataset | QuenchedError] = []
+    for index, value in enumerate(alpha):
+        try:
+            points.append(solve(index, float(value)))
+        except UnsupportedError:
+            raise
+        except QuenchedError as error:
+            points.append(error)
+    failures = [point if isinstance(point, QuenchedError) else None for point in points]
+    solved = [point for point in points if isinstance(point, xr.Dataset)]
+    if not solved:
+        raise next(failure for failure in failures if failure)
+    blank = xr.full_like(solved[0], np.nan, dtype=float)
+    filled = [point if isinstance(point, xr.Dataset) else blank for point in points]
+    curve = xr.concat(filled, "alpha", data_vars="all", coords="minimal", join="exact")
+    status = report_failures("alpha", alpha, failures)
+    return curve.assign(status=("alpha", status)).assign_coords(alpha=np.array(alpha))
+
+
+def report_failures(name: str, values: Any, failures: Sequence[QuenchedError | None]) -> np.ndarray:
+    """The `status` of each point of a curve, after one warning about those that failed."""
+    failed = [(value, error) for value, error in zip(values, failures, strict=True) if error]
+    if failed:
+        counts = Counter(error.status for _, error in failed)
+        kinds = ", ".join(f"{count} {status}" for status, count in counts.items())
+        warn(
+            f"{len(failed)} of {len(failures)} points are NaN ({kinds}); see `status`. "
+            f"At {name}={failed[0][0]:g}: {failed[0][1]}"
+        )
+    return np.array([error.status if error else "ok" for error in failures])

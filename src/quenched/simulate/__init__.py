@@ -1,0 +1,5 @@
+"""Finite-size experiments on real random data: the check on `quenched.theory`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Errors, argument checks and progress bars, used by every layer."""

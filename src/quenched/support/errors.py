@@ -1,0 +1,52 @@
+"""The library's exceptions and its warning."""
+
+import sys
+import warnings
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class QuenchedError(Exception):
+    """A well-formed request that has no trustworthy answer."""
+
+    status = "failed"
+    """What the `status` of a curve says at a point that failed this way."""
+
+
+class ConvergenceError(QuenchedError):
+    """A solver did not reach its accuracy."""
+
+    status = "not_converged"
+
+
+class DivergenceError(QuenchedError):
+    """The weights or the answer grow without bound."""
+
+    status = "divergent"
+
+
+class NoMinimiserError(QuenchedError):
+    """The objective has no minimiser at finite weights."""
+
+    status = "no_minimiser"
+
+
+class UnsupportedError(QuenchedError, ValueError):
+    """The request lies outside the theory's validity or the library's stated limits."""
+
+    status = "unsupported"
+
+
+class QuenchedWarning(UserWarning):
+    """A result was returned, but it needs care."""
+
+
+def warn(message: str) -> None:
+    """Issue a `QuenchedWarning` that points at the user's own line."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, QuenchedWarning, stacklevel=level)
