@@ -1,0 +1,1 @@
+"""Convex empirical risk minimisation as d → ∞: a channel side, a prior side, one driver."""
