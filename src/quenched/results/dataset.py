@@ -22,6 +22,9 @@ MODEL_DIMENSIONS = {
     "q": ("unit", "other_unit"),
     "bias": ("unit",),
 }
+_LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "seed")
+_USUAL_ABSCISSAE = ("step", "iteration", "alpha", "n")
+_HEADLINES = ("m", "q", "test_error", "train_loss", "test_mse", "weight_mse", "free_entropy")
 
 
 def with_record(
@@ -124,3 +127,25 @@ def report_failures(name: str, values: Any, failures: Sequence[QuenchedError | N
             f"At {name}={failed[0][0]:g}: {failed[0][1]}"
         )
     return np.array([error.status if error else "ok" for error in failures])
+
+
+def running_dimension(result: xr.Dataset) -> str | None:
+    """The dimension that a curve runs along, or None for a single point."""
+    free = [str(dim) for dim in result.dims if dim not in _LABEL_DIMENSIONS]
+    usual = [dim for dim in _USUAL_ABSCISSAE if dim in free]
+    return usual[0] if usual else max(free, key=lambda dim: result.sizes[dim], default=None)
+
+
+def headline_quantities(results: Sequence[xr.Dataset]) -> list[str]:
+    """What a table or figure shows unless told otherwise: first what the results share."""
+    held = [
+        [
+            str(name)
+            for name, variable in result.data_vars.items()
+            if variable.dtype.kind == "f"
+            and not str(name).endswith(("_stderr", "_lower", "_upper"))
+        ]
+        for result in results
+    ]
+    shared = [name for name in held[0] if all(name in names for names in held)] or held[0]
+    return [name for name in _HEADLINES if name in shared] or shared

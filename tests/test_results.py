@@ -1,0 +1,125 @@
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import quenched as qn
+from quenched.results.dataset import over_alpha, summarise, with_record
+
+PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
+
+
+def curve(alpha=(0.1, 0.3, 0.7), method="theory", shift=0.0, problem=PROBLEM, **details):
+    alpha = np.array(alpha)
+    variables = {"m": ("alpha", alpha + shift), "m_stderr": ("alpha", 0 * alpha + 0.1)}
+    arguments = {"problem": problem, "alpha": alpha, "seed": 2**40}
+    return with_record(xr.Dataset(variables, {"alpha": alpha}), method, "erm", arguments, **details)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("suffix", ["nc", "csv"])
+@given(numbers=st.lists(st.floats(), min_size=6, max_size=6))
+def test_a_result_comes_back_whole(tmp_path_factory, suffix, numbers):
+    result = curve().assign(
+        q=(("unit", "alpha"), np.reshape(numbers, (2, 3))),
+        status=("alpha", ["ok", "=1+1", '\'é,"x"']),
+        stable=("alpha", [True, False, True]),
+        count=7,
+    )
+    result = result.assign_coords(time=("alpha", [0.0, 0.2, 0.4]), ridge=0.5)
+    path = tmp_path_factory.mktemp("files") / f"result.{suffix}"
+    qn.save(result, path)
+    xr.testing.assert_identical(qn.load(path), result)
+
+
+@pytest.mark.parametrize("suffix", ["nc", "csv"])
+def test_a_single_point_comes_back_whole(tmp_path, suffix):
+    point = curve().isel(alpha=1).assign(status="ok")
+    qn.save(point, tmp_path / f"point.{suffix}")
+    xr.testing.assert_identical(qn.load(tmp_path / f"point.{suffix}"), point)
+
+
+def test_csv_is_a_plain_table_whose_text_stays_text(tmp_path):
+    qn.save(curve().assign(note=("alpha", ["=1+1", "-a", "b"])), tmp_path / "result.csv")
+    table = pd.read_csv(tmp_path / "result.csv")
+    assert list(table.m) == [0.1, 0.3, 0.7]
+    assert list(table.note) == ["'=1+1", "'-a", "b"]
+
+
+@pytest.mark.parametrize("suffix", ["nc", "csv"])
+@pytest.mark.parametrize("lost", [3, 40, 10**6])
+def test_a_truncated_file_is_refused(tmp_path, suffix, lost):
+    path = tmp_path / f"result.{suffix}"
+    qn.save(curve(), path)
+    path.write_bytes(path.read_bytes()[:-lost])
+    with pytest.raises(ValueError, match="damaged"):
+        qn.load(path)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    qn.save(curve().assign_attrs(quenched=json.dumps({"format_version": 99})), tmp_path / "a.nc")
+    with pytest.raises(ValueError, match="Upgrade"):
+        qn.load(tmp_path / "a.nc")
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    qn.save(curve(), tmp_path / "a.nc")
+    with pytest.raises(TypeError):
+        qn.save(curve().assign_attrs(bad={}), tmp_path / "a.nc")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.nc"]
+    xr.testing.assert_identical(qn.load(tmp_path / "a.nc"), curve())
+
+
+def test_compare_matches_points_up_to_rounding():
+    gaps = qn.compare(curve(np.linspace(0.1, 1, 10)), curve(method="simulate", shift=0.2))
+    np.testing.assert_allclose(gaps.m, [2**0.5] * 3)
+
+
+def test_compare_refuses_points_that_the_theory_lacks():
+    with pytest.raises(ValueError, match="same alpha"):
+        qn.compare(curve(), curve([0.1, 0.2]))
+
+
+def test_a_failed_seed_is_not_averaged_away():
+    summary = summarise(xr.Dataset({"m": (("seed", "step"), [[1, 1], [3, np.nan]])}))
+    np.testing.assert_equal(summary.m.values, [2, np.nan])
+    assert summary.m_stderr[0] == 1
+
+
+def test_a_failed_point_raises_alone_and_is_labelled_in_a_curve():
+    def solve(index, alpha):
+        if alpha > 1:
+            raise qn.DivergenceError("too far")
+        return xr.Dataset({"m": alpha})
+
+    with pytest.raises(qn.DivergenceError):
+        over_alpha(2.0, solve)
+    with pytest.warns(qn.QuenchedWarning, match="2 of 3") as caught:
+        result = over_alpha(np.array([1.0, 2, 3]), solve)
+    assert len(caught) == 1
+    assert list(result.status.values) == ["ok", "divergent", "divergent"]
+    np.testing.assert_equal(result.m.values, [1, np.nan, np.nan])
+
+
+def test_plot_pairs_each_theory_with_its_simulation():
+    hinge = qn.Problem(PROBLEM.data, qn.losses.hinge)
+    ax = qn.plot(curve(), curve(problem=hinge), curve(method="simulate", problem=hinge))
+    logistic_line, hinge_line, points = ax.lines
+    assert points.get_color() == hinge_line.get_color() != logistic_line.get_color()
+    assert points.get_linestyle() == "None"
+    assert [text.get_text() for text in ax.get_legend().texts][:2] == ["logistic", "hinge"]
+
+
+def test_plot_shades_the_hard_phase():
+    (patch,) = qn.plot(curve(hard_phase=[0.2, 0.5])).patches
+    assert (patch.get_x(), patch.get_width()) == pytest.approx((0.2, 0.3))
