@@ -1,20 +1,33 @@
 """A teacher's data seen through a layer of fixed random features."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from quenched.model.functions import Shapes, stage
+import numpy as np
+
+from quenched.model.functions import Program, Shapes, Staged, evaluate, name_of, stage
 from quenched.model.priors import Prior
 from quenched.model.source import Data
 from quenched.model.teacher import Teacher
+from quenched.numerics.quadrature import Indices, integrate, normal_density
 from quenched.support import checks
 from quenched.support.checks import Floats
+
+
+class Hermite(NamedTuple):
+    """activation(u) = mean + slope·u + a part of variance `rest` that is uncorrelated with u."""
+
+    mean: float
+    slope: float
+    rest: float
 
 
 class RandomFeatures(Data):
     """The student sees activation(F x/√d), where F is p × d, standard normal, p = width_ratio·d.
 
-    `alpha` stays n/d, and the preactivation is features·w/√p.
+    `alpha` stays n/d, and the preactivation is features·w/√p. `width_ratio=inf` is the kernel
+    limit. Features with a non-zero mean give the student a free bias.
     """
 
     teacher: Teacher
@@ -53,3 +66,41 @@ class RandomFeatures(Data):
 
     def label(self, fields: Floats, uniforms: Floats) -> Floats:
         return self.teacher.label(fields, uniforms)
+
+
+def hermite_of(features: RandomFeatures) -> Hermite:
+    """κ₀, κ₁ and κ*² of the activation, at the variance that F x/√d has."""
+    spectrum = features.teacher.spectrum
+    variance = float(spectrum.fractions @ spectrum.eigenvalues) if spectrum else 1.0
+    activation = stage("activation", features.activation, ((),))
+    return _hermite(activation.program, tuple(activation.parameters.items()), variance**0.5)
+
+
+@functools.lru_cache(maxsize=64)
+def _hermite(program: Program, parameters: tuple[tuple[str, float], ...], scale: float) -> Hermite:
+    activation = Staged(program, dict(parameters))
+
+    def moments(x: Floats, _: Indices) -> Floats:
+        values = evaluate(activation, scale * x.ravel()).reshape(x.shape)
+        return np.array([values, x * values, values**2]) * normal_density(x)
+
+    with np.errstate(all="ignore"):
+        mean, slope, square = integrate(moments, np.linspace(-16, 16, 129)[None], 1e-13).values[
+            :, 0
+        ]
+    if not np.isfinite(square) or square - mean**2 <= 1e-12 * square:
+        raise ValueError(
+            f"The activation {name_of(program.function)} must be finite and not constant."
+        )
+    rest = square - mean**2 - slope**2
+    return Hermite(
+        mean if mean**2 > 1e-20 * square else 0.0,
+        slope / scale if slope**2 > 1e-20 * square else 0.0,
+        rest if rest > 1e-13 * square else 0.0,
+    )
+
+
+def teacher_of(data: Data) -> Teacher | None:
+    """The teacher that labels the data, if one does."""
+    source = data.teacher if isinstance(data, RandomFeatures) else data
+    return source if isinstance(source, Teacher) else None

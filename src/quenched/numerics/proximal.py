@@ -1,0 +1,135 @@
+"""Proximal maps of convex JAX functions, for use inside `jax.jit`.
+
+η minimises (η − ω)²/2V + f(η), and the force g = (η − ω)/V is minus a subgradient of f at η.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_MAX_STEPS = 200
+
+
+class Proximal(NamedTuple):
+    point: Array
+    force: Array
+    stiffness: Array
+    """−∂g/∂ω"""
+
+
+def slope_and_curvature(function: Callable[[Array], Array], z: Array) -> tuple[Array, Array]:
+    """The first two derivatives of a function that acts on each entry of `z` by itself."""
+    slope, pull_back = jax.vjp(jax.grad(lambda z: function(z).sum()), z)
+    return slope, pull_back(jnp.ones_like(z))[0]
+
+
+def scalar_proximal(
+    derivatives: Callable[[Array], tuple[Array, Array]],
+    omega: Array,
+    response: Array,
+    low: Array,
+    high: Array,
+) -> Proximal:
+    """Entry by entry, for η between `low` and `high`: Newton's method, and bisection at kinks."""
+
+    def at_kink(eta: Array, width: Array) -> Array:
+        return width <= 2e-14 * jnp.abs(eta) + 1e-15 * jnp.abs(omega - eta) + 1e-22
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, eta, low, high, last, *_ = state
+        slope, curvature = derivatives(eta)
+        excess = eta - omega + response * slope
+        # A function that overflows does so far out, where it rises.
+        side = jnp.where(jnp.isnan(excess), eta, excess)
+        low, high = jnp.where(side < 0, eta, low), jnp.where(side > 0, eta, high)
+        step = -excess / (1 + response * curvature)
+        close = jnp.abs(step) <= 1e-10 * (jnp.abs(eta) + jnp.abs(omega - eta))
+        done = close | at_kink(eta, high - low)
+        trusted = (eta + step >= low) & (eta + step <= high) & (jnp.abs(step) < 0.7 * last)
+        limit = 4 * (1 + jnp.abs(eta))
+        move = jnp.where(trusted, step, jnp.clip((low + high) / 2 - eta, -limit, limit))
+        eta = jnp.where(done, eta, eta + move)
+        return count + 1, eta, low, high, jnp.abs(move), slope, curvature, done
+
+    start = jnp.clip(omega, low, high)
+    infinite = jnp.full_like(omega, jnp.inf)
+    _, eta, low, high, _, slope, curvature, done = jax.lax.while_loop(
+        lambda state: (state[0] < _MAX_STEPS) & ~state[-1].all(),
+        advance,
+        (0, start, low, high, infinite, infinite, infinite, jnp.zeros(omega.shape, bool)),
+    )
+    gain = 1 / (1 + response * curvature)
+    step = -(eta - omega + response * slope) * gain
+    pinned = at_kink(eta, high - low) & ~(jnp.abs(step) <= 4 * (high - low)) & (response > 0)
+    # This form of the last Newton step keeps its precision for tiny and for huge V.
+    force = jnp.where(pinned, (eta - omega) / response, -(slope + curvature * (omega - eta)) * gain)
+    return Proximal(
+        jnp.where(pinned, eta, eta + step),
+        jnp.where(done, force, jnp.nan),
+        jnp.where(pinned, 1 / response, curvature * gain),
+    )
+
+
+def vector_proximal(
+    function: Callable[[Array, Array], Array],
+    omega: Array,
+    labels: Array,
+    precision: Array,
+    guess: Array,
+) -> Proximal:
+    """For each column of `omega`, where V⁻¹ = `precision` and f = `function(·, label)` has no kink.
+
+    `guess` is a starting value for η − ω. The stiffness is (row, row, column).
+    """
+    size = len(omega)
+    value_and_slope = jax.vmap(jax.value_and_grad(function), 1, (0, 1))
+    hessian = jax.vmap(jax.jacrev(jax.grad(function)), 1, 2)
+
+    def times_precision(columns: Array) -> Array:
+        return jnp.asarray(sum(precision[:, k, None] * columns[k] for k in range(size)))
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, shift, best, step, done = state
+        trial = shift + step
+        value, slope = value_and_slope(omega + trial, labels)
+        spring = times_precision(trial)
+        value = value + jnp.sum(trial * spring, axis=0) / 2
+        matrix = hessian(omega + trial, labels) + precision[:, :, None]
+        newton = -_solve(matrix, (slope + spring)[:, None])[:, 0]
+        length, scale = jnp.abs(newton).max(axis=0), jnp.abs(trial).max(axis=0)
+        close = length <= 1e-6 * jnp.minimum(scale, 1) + 1e-14 * jnp.abs(omega).max(axis=0)
+        better = ~done & (close | (value <= best + 1e-13 * jnp.abs(best) + 1e-15))
+        newton = newton * jnp.minimum(1, 2 * (1 + scale) / (length + 1e-300))
+        return (
+            count + 1,
+            jnp.where(better, trial, shift),
+            jnp.where(better, value, best),
+            jnp.where(done, step, jnp.where(better, newton, step / 3)),
+            done | close,
+        )
+
+    count = omega.shape[1]
+    _, shift, _, step, done = jax.lax.while_loop(
+        lambda state: (state[0] < _MAX_STEPS) & ~state[-1].all(),
+        advance,
+        (0, jnp.zeros_like(omega), jnp.full(count, jnp.inf), guess, jnp.zeros(count, bool)),
+    )
+    shift = jnp.where(done, shift + step, jnp.nan)
+    curvature = hessian(omega + shift, labels)
+    share = _solve(curvature + precision[:, :, None], curvature)
+    stiffness = jax.vmap(times_precision, 1, 1)(share)
+    return Proximal(omega + shift, times_precision(shift), stiffness)
+
+
+def _solve(matrix: Array, right: Array) -> Array:
+    """Gauss–Jordan on positive definite matrices stacked along the last axis, which vectorises."""
+    size = len(matrix)
+    table = jnp.concatenate([matrix, right], axis=1)
+    for k in range(size):
+        row = table[k, 1:] / table[k, 0]
+        reduced = table[:, 1:] - table[:, :1] * row
+        table = jnp.where((jnp.arange(size) == k)[:, None, None], row, reduced)
+    return table

@@ -1,0 +1,141 @@
+"""The fixed-point equations: a channel side and a prior side, at one alpha and one penalty."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from quenched.support.checks import Floats
+from quenched.support.errors import NoMinimiserError
+from quenched.theory.statics.sides import Channel, Fields, Forces, PriorSide, rounding_noise
+
+_TINY = 1e-300
+
+
+class Model(NamedTuple):
+    channel: Channel
+    prior: PriorSide
+    free_bias: bool
+
+
+class Setting(NamedTuple):
+    alpha: float
+    ridge: float
+    lasso: float
+
+    def towards(self, other: "Setting", share: float) -> "Setting":
+        """The geometric interpolation."""
+        return Setting(*(a ** (1 - share) * b**share for a, b in zip(self, other, strict=True)))
+
+
+class Equations:
+    """The unknowns are the forces, in a form that stays of order one at any penalty.
+
+    With D = V̂ + λ/⟨s⟩, a sector has the signal m̂/D and the noise √q̂/D. Its unknowns are the
+    arcsinh of their ratio, the logarithm of their hypotenuse, and ln D. A free bias is found by an
+    inner search at each evaluation, since its equation can be flat everywhere but at a kink.
+    """
+
+    def __init__(self, model: Model, setting: Setting, bias: float = 0.0) -> None:
+        self.model, self.setting, self.bias = model, setting, bias
+        self.offset = setting.ridge / model.prior.mean_eigenvalue
+        self.error = 0.0
+        """The quadrature's estimate of its error, at the last evaluation."""
+
+    def first_guess(self) -> Floats:
+        """Two plain updates from weights that are small."""
+        sectors = self.model.channel.sectors
+        size = 1 / (1 + self.offset)
+        fields = Fields(
+            np.zeros((sectors, self.model.channel.directions)),
+            np.full(sectors, size**2),
+            np.full(sectors, 1 / (self.offset + self.setting.alpha)),
+        )
+        x = self._encode(self._balanced(fields))
+        return np.asarray(x + self.residual(x) / 2)
+
+    def residual(self, x: Floats) -> Floats:
+        fields = self.fields(x)[0]
+        if not (fields.spread.sum() + fields.response.sum() < 1e200 and fields.spread.min() >= 0):
+            return x * np.nan
+        forces = self._balanced(self.blurred(fields))
+        self.error = forces.error
+        return self._encode(forces) - x
+
+    def resolution(self, x: Floats) -> tuple[Floats, float]:
+        channel, fields = self.model.channel, self.blurred(self.fields(x)[0])
+        noise = max(channel.noise, rounding_noise(fields))
+        steps = np.full((channel.sectors, channel.directions + 2), noise**0.5)
+        # Near perfect recovery, the norm has to be right to within the error of the weights.
+        steps[0, -2] *= min(1, 30 * (fields.spread[0] / fields.variance[0]) ** 0.5)
+        return steps.ravel(), noise
+
+    def decode(self, x: Floats) -> Forces:
+        table = x.reshape(self.model.channel.sectors, -1)
+        ratios, stiffness = np.sinh(table[:, :-2]), np.exp(table[:, -1])
+        noise = np.exp(table[:, -2]) * stiffness / np.sqrt(1 + (ratios * ratios).sum(axis=1))
+        return Forces(
+            ratios * noise[:, None], noise * noise, np.maximum(stiffness - self.offset, 0)
+        )
+
+    def _encode(self, forces: Forces) -> Floats:
+        alpha = self.setting.alpha
+        stiffness = np.log(np.maximum(alpha * forces.stiffness, 0) + (self.offset + _TINY))
+        ratios = forces.signal * np.sqrt(alpha / (forces.noise + _TINY))[:, None]
+        table = np.empty((len(ratios), ratios.shape[1] + 2))
+        table[:, :-2], table[:, -1] = np.arcsinh(ratios), stiffness
+        norm2 = alpha * (forces.noise + _TINY) * (1 + (ratios * ratios).sum(axis=1))
+        table[:, -2] = np.log(norm2) / 2 - stiffness
+        return table.ravel()
+
+    def fields(self, x: Floats) -> tuple[Fields, Floats]:
+        """The fields at the last bias found, and ‖w‖² per weight."""
+        fields, norms = self.model.prior.fields(self.decode(x), *self.setting[1:])
+        return Fields(fields.m, fields.spread, fields.response, self.bias), norms
+
+    def blurred(self, fields: Fields) -> Fields:
+        """A trace of noise on ω gives a fixed point where the weights are exactly w* or 0."""
+        floor = (1e-9 if self.setting.lasso else 1e-12) / (1 + self.offset)
+        least = floor**2 + (1e-9 * fields.bias) ** 2
+        spread = fields.spread + 1e-14 * fields.variance + least
+        response = fields.response + least**0.5 * bool(self.setting.lasso)
+        return Fields(fields.m, spread, response, fields.bias)
+
+    def _balanced(self, fields: Fields) -> Forces:
+        """The forces at the bias where E g = 0: Newton's method, kept within a bracket."""
+        channel = self.model.channel
+        forces = channel.forces(fields)
+        if not (self.model.free_bias and channel.feels_bias):
+            return forces
+        bias, low, high, last = fields.bias, -math.inf, math.inf, math.inf
+        width = stride = fields.variance[-1] ** 0.5
+        precision = max(channel.noise / 10, rounding_noise(fields))
+        for _ in range(200):
+            pull = forces.pull
+            if not abs(pull) > precision * forces.noise[-1] ** 0.5:
+                break
+            low, high = (bias, high) if pull > 0 else (low, bias)
+            step = pull / max(forces.stiffness[-1], _TINY)
+            if high - low == math.inf:
+                stride *= 4
+                step = math.copysign(min(abs(step), max(stride, 1.0)), step)
+            elif not (low < bias + step < high and abs(step) < 0.7 * last):
+                step = (low + high) / 2 - bias
+            if abs(step) < 1e-16 * (abs(bias) + width):
+                break
+            bias, last = bias + step, abs(step)
+            if abs(bias) > 1e12 * (1 + width):
+                break
+            forces = channel.forces(fields._replace(bias=bias))
+        if (
+            abs(forces.pull) > 0.999 * forces.noise[-1] ** 0.5
+            and high - low == math.inf
+            or abs(bias) > 1e12 * (1 + width)
+        ):
+            raise NoMinimiserError(
+                "The loss falls for ever as the bias grows, as it does when all labels are the "
+                "same. Use bias=False, or a loss that is bounded below."
+            )
+        if math.isfinite(forces.pull):
+            self.bias = bias
+        return forces

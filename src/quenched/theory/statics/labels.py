@@ -1,0 +1,167 @@
+"""Reading a teacher's link and noise: which integrals they call for, and where those break."""
+
+import functools
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import kstwobign
+
+from quenched.model import noise as noises
+from quenched.model.convexity import along
+from quenched.model.functions import Program, Staged, evaluate, stage
+from quenched.model.teacher import Teacher
+from quenched.numerics.breaks import Trace, trace
+from quenched.numerics.quadrature import integrate, normal_density
+from quenched.support.checks import Floats
+from quenched.theory.statics.lines import GAUSSIAN_EDGES, Lines, Steps
+from quenched.theory.statics.scalar import BINARY, LineChannel, Nested, Outer, Staircase
+
+_LINK_GRID = np.linspace(-11.03, 11.02, 1024)
+_NOISE_GRID = 1e-3 * np.sinh(np.linspace(-20.1, 20.2, 256))
+_TEACHER_EDGES = np.array([-11, *GAUSSIAN_EDGES, 11])
+_FAR = 1e11
+
+
+def line_channel(teacher: Teacher, loss: Staged) -> LineChannel | None:
+    """The exact channel of a staged teacher with one direction and one output, if there is one."""
+    norm = teacher.prior.second_moment**0.5
+    link = _trace(teacher.link, norm, binary=teacher.link_kind == "binary")
+    steady = np.ptp(link.derivative) <= 1e-13 * np.abs(link.derivative).max()
+    line = np.polyfit(link.x, link.value, 1) if steady and not link.jumps.any() else None
+    if line is not None:
+        line = np.array([link.derivative[0], line[1] if abs(line[1]) > 1e-13 * link.typical else 0])
+    noise = teacher.noise
+    if isinstance(noise, noises.Logit) or teacher.label_kind == "binary":
+        return _binary_channel(teacher, Lines(loss, BINARY), link, line)
+    if not _depends_on_residual(loss.program, tuple(loss.parameters.items())):
+        return None
+    lines = Lines(loss, [0.0])
+    if isinstance(noise, noises.Additive):
+        if line is None:
+            return None
+        outer = _over_noise(stage("log_density", noise.log_density, ((),)), line[1])
+        return Nested(lines, norm, np.zeros(1, int), np.zeros(1), outer, False, line[0])
+    assert noise is None or isinstance(noise, noises.AddedNoise)
+    weights, _, variances = (noise or noises.Gaussian(0.0)).components()
+    kinds = np.zeros(len(weights), int)
+    if line is not None:
+        outer = Outer(np.zeros((0, 0)), lambda _: (weights[None], line[1:]))
+        return Nested(lines, norm, kinds, variances, outer, False, line[0])
+
+    def terms(nu: Floats) -> tuple[Floats, Floats]:
+        return np.outer(normal_density(nu), weights), teacher.clean_label(norm * nu[:, None])
+
+    return Nested(lines, norm, kinds, variances, Outer(_edges(link, _TEACHER_EDGES), terms), True)
+
+
+def _binary_channel(
+    teacher: Teacher, lines: Lines, link: Trace, line: Floats | None
+) -> LineChannel:
+    norm = teacher.prior.second_moment**0.5
+    if not link.derivative.any():
+        thresholds = link.x[1:][link.jumps]
+        clean = np.r_[link.value[0], link.value[1:][link.jumps]]
+        if not len(thresholds):
+            thresholds, clean = np.zeros(1), np.tile(clean, 2)
+        steps = Steps(thresholds, chance_positive(teacher, clean), 0 * thresholds)
+        return Staircase(lines, norm, steps)
+    if line is not None:
+        return Staircase(lines, norm, _logistic_steps(*line))
+
+    def terms(nu: Floats) -> tuple[Floats, Floats]:
+        clean = teacher.clean_label(norm * nu[:, None])
+        return (expit([clean, -clean]) * normal_density(nu)).T, 0 * nu
+
+    outer = Outer(_edges(link, _TEACHER_EDGES), terms)
+    return Nested(lines, norm, np.arange(2), np.zeros(2), outer, True)
+
+
+def chance_positive(teacher: Teacher, clean: Floats) -> Floats:
+    """P(label = +1), from the labels before noise."""
+    if isinstance(teacher.noise, noises.Logit):
+        return np.asarray(expit(clean))
+    flips = teacher.noise.probability if isinstance(teacher.noise, noises.Flip) else 0.0
+    return np.where(clean > 0, 1 - flips, flips)
+
+
+def _logistic_steps(slope: float, intercept: float) -> Steps:
+    """A logistic variable is a Gaussian whose deviation is twice a Kolmogorov variable."""
+    scales = np.exp(np.arange(-1.65, 1.6, 0.15))
+    shares = scales * kstwobign.pdf(scales)
+    levels = np.r_[0, np.cumsum(shares)]
+    levels /= levels[-1]
+    thresholds = np.full(len(scales), -intercept / slope)
+    return Steps(thresholds, levels if slope > 0 else 1 - levels, (2 * scales / slope) ** 2)
+
+
+def _over_noise(log_density: Staged, intercept: float) -> Outer:
+    """The noise is ε = unit·sinh t, so that a few panels reach the ends of a heavy tail."""
+    breaks, unit, peak = _noise_scales(log_density.program, tuple(log_density.parameters.items()))
+
+    def density(t: Floats) -> Floats:
+        logs = evaluate(log_density, unit * np.sinh(t.ravel())).reshape(t.shape) - peak
+        return np.asarray(np.where(logs > -100, np.exp(logs), 0) * np.cosh(t))
+
+    far = np.arcsinh(_FAR)
+    core = np.unique(
+        np.r_[-far, -12, -6, -3, -1.5, 0, 1.5, 3, 6, 12, far, np.arcsinh(breaks / unit)]
+    )
+    tail = np.r_[far, np.full(len(core) - 1, far + 8)]
+    edges = np.stack([core, tail, -tail[::-1]])
+    mass = integrate(lambda t, _: density(t)[None], edges, 1e-12).values.sum()
+    return Outer(edges, lambda t: (density(t)[:, None] / mass, intercept + unit * np.sinh(t)))
+
+
+@functools.lru_cache(maxsize=32)
+def _noise_scales(
+    program: Program, parameters: tuple[tuple[str, float], ...]
+) -> tuple[Floats, float, float]:
+    """The breaks and quartiles of a density, its width, and its largest logarithm."""
+    log_density = Staged(program, dict(parameters))
+    noise = object.__new__(noises.Additive)
+    vars(noise)["log_density"] = log_density
+    quantiles = noise.sample(np.array([0.25, 0.5, 0.75]))
+    peak = float(np.nanmax(evaluate(log_density, quantiles)))
+
+    def density(x: Floats) -> tuple[Floats, Floats]:
+        logs, slopes, _ = along(log_density, np.zeros(()), np.ones(()), (), x)
+        values = np.nan_to_num(np.exp(logs - peak))
+        return values, np.nan_to_num(values * slopes)
+
+    traced = trace(density, _NOISE_GRID)
+    unit = float(quantiles[2] - quantiles[0])
+    off_centre = quantiles if abs(quantiles[1]) > unit else []
+    return np.r_[traced.x[1:][traced.jumps | traced.corners], off_centre], unit, peak
+
+
+def _edges(function: Trace, base: Floats) -> Floats:
+    return np.unique(np.r_[base, function.x[1:][function.jumps | function.corners]])[None]
+
+
+def _trace(link: Staged, norm: float, binary: bool) -> Trace:
+    return _traced_link(link.program, tuple(link.parameters.items()), norm, binary)
+
+
+@functools.lru_cache(maxsize=64)
+def _traced_link(
+    program: Program, parameters: tuple[tuple[str, float], ...], norm: float, binary: bool
+) -> Trace:
+    link = Staged(program, dict(parameters))
+
+    def clean(nu: Floats) -> tuple[Floats, Floats]:
+        values, slopes, _ = along(link, np.zeros(()), np.array(norm), (), nu)
+        return (np.where(values > 0, 1.0, -1.0), 0 * nu) if binary else (values, slopes)
+
+    return trace(clean, _LINK_GRID)
+
+
+@functools.lru_cache(maxsize=64)
+def _depends_on_residual(program: Program, parameters: tuple[tuple[str, float], ...]) -> bool:
+    loss = Staged(program, dict(parameters))
+    rng = np.random.default_rng(0)
+    residuals, labels = rng.standard_normal((2, 1024)) * 10 ** rng.uniform(-2, 1.5, (2, 1024))
+    shifted, plain = (
+        evaluate(loss, labels + residuals, labels),
+        evaluate(loss, residuals, 0 * labels),
+    )
+    return bool(np.allclose(shifted, plain, rtol=1e-9, atol=1e-12 * np.median(np.abs(plain))))

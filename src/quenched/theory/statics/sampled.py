@@ -1,0 +1,158 @@
+"""Channels averaged over scrambled Sobol points, with a standard error from independent scrambles."""
+
+import copy
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import ndtri
+
+from quenched.model.functions import Staged
+from quenched.model.noise import AddedNoise
+from quenched.model.teacher import Teacher
+from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
+from quenched.numerics.sobol import sobol
+from quenched.support.checks import Floats
+from quenched.theory.statics.sides import Channel, Fields, Forces
+
+SCRAMBLES = 8
+CHUNK = 2048
+
+
+class Draw(NamedTuple):
+    """Samples along the last axis."""
+
+    teacher: Floats
+    """ν, with unit covariance"""
+    normals: Floats
+    """ξ"""
+    labels: Floats
+    mean_labels: Floats
+    """Labels without their added noise, whose share of the squared error is known exactly."""
+    weights: Floats
+
+    def part(self, index: int) -> "Draw":
+        teacher, normals, labels, means, weights = (np.split(x, SCRAMBLES, -1)[index] for x in self)
+        return Draw(teacher, normals, labels, means, weights * SCRAMBLES)
+
+
+class Sampled(Channel):
+    """The sample is drawn once, so that the equations are deterministic and Newton's method works."""
+
+    tolerance = 5e-4
+    sizes: tuple[int, ...]
+    """Points per scramble, from the first attempt to the last."""
+
+    def __init__(self, teacher: Teacher, loss: Staged, level: int = 0) -> None:
+        self.teacher, self.loss, self.level = teacher, jax.device_put(loss), level
+        variances, axes = np.linalg.eigh(teacher.gram())
+        self.root_gram = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        added = isinstance(teacher.noise, AddedNoise)
+        self.noise_mean, self.noise_variance = teacher.noise.moments() if added else (0.0, 0.0)  # type: ignore[union-attr]
+        self._draw_anew()
+
+    def _draw_anew(self) -> None:
+        rng, teacher = np.random.default_rng(self.level), self.teacher
+        outputs = int(np.prod(teacher.label_shape))
+        dimensions = teacher.directions + 2 * outputs
+        uniforms = np.hstack(
+            [sobol(rng, dimensions, self.sizes[self.level]) for _ in range(SCRAMBLES)]
+        )
+        causes, normals, chances = np.split(uniforms, np.cumsum([teacher.directions, outputs]))
+        nu, weights = self.teacher_fields(causes)
+        chances = chances.T.reshape(-1, *teacher.label_shape)
+        labels = means = teacher.label((self.root_gram @ nu).T, chances)
+        if isinstance(teacher.noise, AddedNoise):
+            means = teacher.clean_label((self.root_gram @ nu).T) + self.noise_mean
+        self.draw = Draw(nu, ndtri(normals), labels.T, means.T, weights / weights.sum())
+
+    def teacher_fields(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """From a wider Gaussian, so that a link that grows fast adds little noise."""
+        scale, normals = 1 + 0.5 / len(uniforms), ndtri(uniforms)
+        return scale * normals, np.exp((1 - scale**2) * np.sum(normals**2, axis=0) / 2)
+
+    def rivals(self) -> list[Channel]:
+        parts = [copy.copy(self) for _ in range(SCRAMBLES)]
+        for index, part in enumerate(parts):
+            part.draw = self.draw.part(index)
+        return list(parts)
+
+    def refined(self) -> Self | None:
+        if self.level + 1 == len(self.sizes):
+            return None
+        finer = copy.copy(self)
+        finer.level += 1
+        finer._draw_anew()
+        return finer
+
+
+class SampledScalar(Sampled):
+    """One output and any teacher: several directions, or any loss of a real label."""
+
+    noise = 1e-9
+    sizes = (2**10, 2**13, 2**15)
+
+    def __init__(self, teacher: Teacher, loss: Staged) -> None:
+        super().__init__(teacher, loss)
+        self.directions = teacher.directions
+
+    def _solve(self, fields: Fields) -> Floats:
+        """η, g and the loss, each (side, sample), at ξ and at −ξ."""
+        mean = fields.m[0] @ self.draw.teacher + fields.bias
+        offset = fields.spread[0] ** 0.5 * self.draw.normals[0]
+        omega = np.r_[mean + offset, mean - offset].reshape(-1, CHUNK)
+        labels = np.tile(self.draw.labels, 2).reshape(-1, CHUNK)
+        parts = [
+            _proximal(self.loss, *row, fields.response[0])
+            for row in zip(omega, labels, strict=True)
+        ]
+        return np.hstack(parts).reshape(3, 2, -1)
+
+    def forces(self, fields: Fields) -> Forces:
+        teacher, normals, _, _, weights = self.draw
+        above, below = self._solve(fields)[1]
+        # Stein's lemma gives V̂ from g alone, which is continuous where its derivative is not.
+        fall = weights @ ((below - above) * normals[0]) / (2 * fields.spread[0] ** 0.5)
+        stiffness = fall / (weights @ normals[0] ** 2)
+        pulls = weights * (above + below) / 2
+        signal = teacher @ pulls + fields.m * stiffness
+        noise = weights @ (above**2 + below**2) / 2
+        return Forces(signal, np.array([noise]), np.array([stiffness]), pulls.sum())
+
+    def metrics(self, fields: Fields) -> dict[str, Floats]:
+        _, _, labels, means, weights = self.draw
+        point, _, loss = self._solve(fields)
+        fresh = not fields.response[0]
+        mse = ((point - (means if fresh else labels)) ** 2).mean(axis=0) @ weights
+        metrics = {"loss": loss.mean(axis=0) @ weights, "mse": mse + fresh * self.noise_variance}
+        if self.teacher.label_kind == "binary":
+            wrong = weights * (1 - np.sign(point * labels)).mean(axis=0) / 2
+            shares = [wrong[labels == y].sum() / weights[labels == y].sum() for y in (1, -1)]
+            metrics |= {"error": wrong.sum(), "class_error": np.array(shares)}
+        return metrics
+
+    def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
+        return {
+            "m": fields.m @ self.root_gram,
+            "q": fields.variance[:, None],
+            "bias": np.array([fields.bias]),
+            "weight_norm2": norms[0],
+        }
+
+
+@jax.jit
+def _proximal(loss: Staged, omega: Array, labels: Array, response: Array) -> Array:
+    def values(z: Array) -> Array:
+        return jnp.asarray(jax.vmap(loss)(z, labels), float)
+
+    def derivatives(z: Array) -> tuple[Array, Array]:
+        return slope_and_curvature(values, z)
+
+    # η lies between ω and one explicit gradient step from it.
+    step = jnp.where(response > 0, response * derivatives(omega)[0], 0)
+    step = jnp.clip(jnp.where(jnp.isnan(step), omega * 1e30, step * (1 + 1e-9)), -1e30, 1e30)
+    low, high = jnp.minimum(omega, omega - step), jnp.maximum(omega, omega - step)
+    point, force, _ = scalar_proximal(derivatives, omega, response, low, high)
+    return jnp.stack([point, force, values(point)])

@@ -1,0 +1,179 @@
+"""Channels of one output whose averages are one or two nested integrals, done to full precision."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from quenched.numerics.quadrature import Indices, Integrals, integrate
+from quenched.support.checks import Floats
+from quenched.support.errors import DivergenceError
+from quenched.theory.statics.lines import Cases, Gate, Lines, Steps
+from quenched.theory.statics.sides import Channel, Fields, Forces, rounding_noise
+
+BINARY = [1.0, -1.0]
+_BOTH = np.arange(2)
+
+Average = Callable[[Cases, float, float], Integrals]
+
+
+class LineChannel(Channel):
+    lines: Lines
+    teacher_norm: float
+    """The standard deviation of the teacher's field, before it was scaled to 1."""
+
+    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
+        """The four quantities of `kind`, and a fifth, for each line.
+
+        The fifth is the first times the cause of the label: the teacher's field, or the cluster.
+        """
+        raise NotImplementedError
+
+    def signal(self, sums: Floats, m: float) -> float:
+        """m̂ from the sums of the forces. By Stein's lemma, it is E[νg] + mV̂."""
+        return float(sums[4] + m * sums[2])
+
+    def forces(self, fields: Fields) -> Forces:
+        values, error = self._within_tolerance(self.lines.forces, fields)
+        sums = values.sum(axis=1)
+        signal = np.array([[self.signal(sums, fields.m[0, 0])]])
+        return Forces(signal, sums[1:2], sums[2:3], sums[0], error)
+
+    def metrics(self, fields: Fields) -> dict[str, Floats]:
+        (loss, mse, wrong, mass, _), error = self._within_tolerance(self.lines.metrics, fields)
+        metrics = {"loss": loss.sum(), "mse": mse.sum(), "quadrature": np.array(error)}
+        if len(mass) == 2:
+            metrics |= {"error": wrong.sum(), "class_error": wrong / mass}
+        return metrics
+
+    def _within_tolerance(self, kind: Average, fields: Fields) -> Integrals:
+        # No rule can be more precise than ω is, so only the excess over its rounding counts.
+        rounding = 100 * rounding_noise(fields)
+        values, error = self.average(kind, fields, max(1e-7, rounding))
+        return Integrals(values, error if error > rounding else 0.0)
+
+    def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
+        return {
+            "m": self.teacher_norm * fields.m,
+            "q": fields.variance[:, None],
+            "bias": np.array([fields.bias]),
+            "weight_norm2": norms[0],
+        }
+
+
+@dataclass
+class Clusters(LineChannel):
+    """ω = centre·w·w*/d + bias + noise of variance Δq."""
+
+    lines: Lines
+    teacher_norm: float
+    variance: float
+    weights: Floats
+    centres: Floats
+    line: Indices
+
+    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
+        causes = self.centres * self.teacher_norm / self.variance**0.5
+        deviation = np.full(len(causes), fields.variance[0] ** 0.5)
+        cases = Cases(self.line, causes * fields.m[0, 0] + fields.bias, deviation, self.weights)
+        values, error = kind(cases, fields.response[0], tolerance)
+        by_line = self.line[:, None] == _BOTH
+        return Integrals(np.vstack([values, causes * values[0]]) @ by_line, error)
+
+    def signal(self, sums: Floats, m: float) -> float:
+        return float(sums[4])
+
+    def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
+        found = super().overlaps(fields, norms)
+        return found | {"m": found["m"] / self.variance**0.5, "q": found["q"] / self.variance}
+
+
+@dataclass
+class Staircase(LineChannel):
+    """Labels ±1 whose chance is a staircase in ν, so that ν integrates out in closed form."""
+
+    lines: Lines
+    teacher_norm: float
+    steps: Steps
+
+    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
+        m, spread = fields.m[0, 0], fields.spread[0]
+        variance = m * m + spread
+        gate = Gate(self.steps, m / variance**0.5, spread / variance)
+        mean, deviation, weight = np.array([[fields.bias] * 2, [variance**0.5] * 2, [1.0] * 2])
+        values, error = kind(
+            Cases(_BOTH, mean, deviation, weight, gate), fields.response[0], tolerance
+        )
+        return Integrals(values[[0, 1, 2, 3, 3]], error)
+
+    def signal(self, sums: Floats, m: float) -> float:
+        return float(sums[3])
+
+
+@dataclass
+class Outer:
+    """A variable that has to be integrated by quadrature, with panel edges on its breaks."""
+
+    edges: Floats
+    """(row, edge). A second and a third row are the far tails of a law that may be heavy."""
+    terms: Callable[[Floats], tuple[Floats, Floats]]
+    """At each node, the weights (node, kind) of the kinds of sample and a shift of the label."""
+
+
+@dataclass
+class Nested(LineChannel):
+    """Any other labels ±1, or real labels under a loss of the residual r = output − label.
+
+    A real label is slope·ν + shift + Gaussian noise with the variance of its kind. The outer
+    variable is ν, or noise that is not Gaussian; a linear link with Gaussian noise needs none.
+    """
+
+    lines: Lines
+    teacher_norm: float
+    line: Indices
+    variances: Floats
+    outer: Outer
+    over_teacher: bool
+    slope: float = 0.0
+
+    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
+        m = fields.m[0, 0]
+        loose = 0.0 if self.over_teacher else (m - self.slope) ** 2
+        deviations = np.sqrt(fields.spread[0] + loose + self.variances)
+        by_line = self.line[:, None] == np.arange(len(self.lines.labels))
+        errors = [0.0]
+
+        def inner(t: Floats) -> Floats:
+            weights, shifts = self.outer.terms(t)
+            means = fields.bias - shifts + (m * t if self.over_teacher else 0)
+            kept = weights > 0
+            nodes, kinds = np.nonzero(kept)
+            values = np.zeros((5, *weights.shape))
+            if len(nodes):
+                cases = Cases(self.line[kinds], means[nodes], deviations[kinds], weights[kept])
+                values[:4, kept], error = kind(cases, fields.response[0], tolerance)
+                errors.append(error)
+            values[4] = values[0] * t[:, None] if self.over_teacher else 0
+            return np.asarray(values @ by_line).swapaxes(1, 2)
+
+        if not self.outer.edges.size:
+            return Integrals(inner(np.zeros(1))[..., 0], max(errors))
+        values, error = integrate(
+            lambda t, _: inner(t.ravel()).reshape(-1, *t.shape), self.outer.edges, tolerance, 1e-30
+        )
+        totals = values.sum(axis=1)
+        heavy = np.abs(values[:, 1:]).sum(axis=1) > 1e-3 * np.abs(values).sum(axis=1)
+        return Integrals(np.where(heavy, np.inf, totals).reshape(5, -1), max(error, errors[1]))
+
+    def forces(self, fields: Fields) -> Forces:
+        forces = super().forces(fields)
+        if forces.noise[0] == np.inf and len(self.outer.edges) > 1:
+            raise DivergenceError(
+                "The noise has such heavy tails that the gradient of this loss has infinite "
+                "variance, and so do the weights. Use a loss with a bounded slope, such as "
+                "losses.huber(1.0)."
+            )
+        return forces
+
+    def signal(self, sums: Floats, m: float) -> float:
+        return super().signal(sums, m) if self.over_teacher else float(self.slope * sums[2])
