@@ -1,0 +1,52 @@
+"""The sample complexities α = n/d at which learning changes in kind. `inf` means there is none."""
+
+from quenched.model.source import Data
+from quenched.numerics.precision import float64
+from quenched.support.errors import UnsupportedError
+from quenched.theory.inference.solver import Stage
+from quenched.theory.inference.solvers import solver_of
+
+__all__ = ["algorithmic", "hierarchy", "information", "weak_recovery"]
+
+
+@float64
+def weak_recovery(data: Data) -> float:
+    """The α above which message passing beats a random guess in some direction.
+
+    It is 0 if E[z | y] is not zero. Otherwise 1/α is the top eigenvalue of M → E[G M G], where
+    G(y) = E[zzᵀ − I | y]; for one direction, α = 1/E[G²].
+    """
+    return next(solver_of(data, "thresholds.weak_recovery").stages()).threshold
+
+
+@float64
+def hierarchy(data: Data) -> list[Stage]:
+    """The subspaces of the teacher's directions, in the order in which they are learnt.
+
+    Each has a `threshold`, a `basis` of orthonormal rows, and a `kind`: "trivial" if it is learnt
+    as soon as those before it are, "easy" if from a finite α, and "hard" if at no finite α.
+    """
+    return list(solver_of(data, "thresholds.hierarchy").stages())
+
+
+def information(data: Data) -> float:
+    """The α above which the Bayes-optimal estimator recovers the teacher exactly.
+
+    With noise that forbids this, it is where the estimator jumps to its best branch.
+    """
+    return _transition(data, "thresholds.information")[0]
+
+
+def algorithmic(data: Data) -> float:
+    """The α above which message passing, started from nothing, reaches that same branch."""
+    return _transition(data, "thresholds.algorithmic")[1]
+
+
+@float64
+def _transition(data: Data, verb: str) -> tuple[float, float]:
+    if ends := solver_of(data, verb).transition():
+        return ends
+    raise UnsupportedError(
+        f"{verb} needs one order parameter: a link of one direction, argmax, or clusters. "
+        "For this link use thresholds.hierarchy, or compare the branches of theory.bayes."
+    )

@@ -1,0 +1,1 @@
+"""Posterior moments of the weights and of the teacher's field, and message passing on them."""

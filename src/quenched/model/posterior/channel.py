@@ -1,0 +1,44 @@
+"""What one label says about its field, given that the field is N(ω, V) beforehand."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from quenched.support.checks import Floats
+
+
+class Moments(NamedTuple):
+    """Derivatives in ω of the log evidence ln Z(label, ω, V), for each sample."""
+
+    log_evidence: Floats
+    score: Floats
+    """(sample, direction): V⁻¹(E[z] − ω)"""
+    slope: Floats
+    """(sample, direction, direction): V⁻¹(Cov[z] − V)V⁻¹"""
+
+
+Observed = Callable[[Floats, Floats], Moments]
+"""The moments at ω (sample, direction) and V (direction, direction), for fixed labels."""
+
+
+class Channel:
+    gram: Floats
+    """W*ᵀW*/d, which is q + V."""
+    resolution = 1e-9
+    """The relative change of the weights below which the moments are only numerical noise."""
+
+    def observe(self, labels: Floats) -> Observed:
+        raise NotImplementedError
+
+    def error(self, q: Floats, variance: Floats) -> float:
+        """The test error of the best prediction from ω ~ N(0, q), when z is N(ω, variance)."""
+        raise NotImplementedError
+
+    def precision(self, moments: Moments) -> Floats:
+        """One sample's share of the precision with which the weights are measured."""
+        return -moments.slope.mean(axis=0)
+
+
+def from_whitened(log_evidence: Floats, mean: Floats, second: Floats, unroot: Floats) -> Moments:
+    """From the posterior mean and second moment of u = V^(−1/2)(z − ω); `unroot` is V^(−1/2)."""
+    covariance = second - mean[:, :, None] * mean[:, None, :]
+    return Moments(log_evidence, mean @ unroot, unroot @ covariance @ unroot - unroot @ unroot)

@@ -1,0 +1,123 @@
+"""The posterior of up to three fields for any link, by quasi-Monte Carlo around each ω."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import ndtri
+
+from quenched.model import noise
+from quenched.model.posterior.channel import Channel, Moments, Observed, from_whitened
+from quenched.model.posterior.clouds import clouds
+from quenched.model.posterior.gaussians import on_eigenvalues, safe_log, square_root
+from quenched.model.posterior.labels import LabelLaw, noise_variance
+from quenched.model.posterior.level_sets import level_set_sums
+from quenched.model.teacher import Teacher
+from quenched.numerics.sobol import sobol
+from quenched.support.checks import Floats
+
+MAX_DIRECTIONS = 3
+_BLOCK = 64
+_COPIES = 16
+
+
+class MultiIndex(Channel):
+    resolution = 2e-2
+
+    def __init__(self, data: Teacher, law: LabelLaw) -> None:
+        self.gram, self.directions = data.gram(), data.directions
+        probe = square_root(self.gram) @ (1.5 * clouds(self.directions, 2**14, 1)[0][0])
+        outputs = np.asarray(clean_outputs(law, probe))
+        self.law = law.with_values(outputs)
+        self.discrete = len(self.law.values) > 0
+        self.real = data.label_kind == "real"
+        self.noise = data.noise if isinstance(data.noise, noise.AddedNoise) else None
+        self.noise_variance = noise_variance(data)
+        values, counts = np.unique(outputs, return_counts=True)
+        self.plateaus = values[counts > 12]
+        """Outputs that the link takes with a probability, not a density."""
+        self.stepped = bool(np.isin(outputs, self.plateaus).mean() > 0.999)
+
+    def sample_noise(self, uniforms: Floats) -> Floats:
+        return self.noise.sample(uniforms) if self.noise else np.zeros_like(uniforms)
+
+    def observe(self, labels: Floats) -> Observed:
+        count, r = len(labels), self.directions
+        if self.discrete:
+            sums_of = partial(_discrete_sums, self.law, *clouds(r, 256 << r, _COPIES, 1.4)[:2])
+            labels = self.law.index_of(labels).astype(float)
+            on_plateau = np.zeros(count)
+        else:
+            rng, lines = np.random.default_rng(0), 0 if self.stepped else 4 ** (r - 1) * 8
+            across = np.array([sobol(rng, r, max(lines, 2)) for _ in range(_COPIES)])[..., :lines]
+            rule = ndtri(across[:, 1:]), self.sample_noise(across[:, 0])
+            sums_of = partial(level_set_sums, self.law, clouds(r, 128 << r, _COPIES, 1.4)[0], rule)
+            on_plateau = np.isin(labels, self.plateaus) * float(self.law.exact_share > 0)
+
+        def moments(omega: Floats, variance: Floats) -> Moments:
+            table = np.zeros((-(-count // _BLOCK) * _BLOCK, r + 2))
+            table[:count] = np.c_[labels, on_plateau, omega]
+            blocks = table.reshape(-1, _BLOCK, r + 2).swapaxes(1, 2)
+            sums = np.asarray(sums_of(blocks, square_root(variance))).reshape(-1, 1 + r + r * r)
+            mass, one, two = np.split(sums[:count], [1, 1 + r], axis=1)
+            # A label that no point explains is ignored, as if it said nothing.
+            empty = mass < 1e-290
+            two = (two + empty * np.eye(r).ravel()) / (mass + empty)
+            unroot = on_eigenvalues(lambda values: values**-0.5, variance)
+            logs = safe_log(mass[:, 0] * ~empty[:, 0])
+            return from_whitened(logs, one / (mass + empty), two.reshape(-1, r, r), unroot)
+
+        return moments
+
+    def error(self, q: Floats, variance: Floats, effort: int = 1) -> float:
+        means, weights, _ = clouds(self.directions, 2048 * effort, 1, 1.15)
+        omega = (square_root(q) @ means[0]).reshape(self.directions, -1, _BLOCK).swapaxes(0, 1)
+        points, masses, _ = clouds(self.directions, 256 * effort, _COPIES, 1.15)
+        errors = _errors(self.law, self.real, omega, square_root(variance) @ points, masses)
+        error = float(weights[0] @ np.ravel(errors))
+        return (error if error > 1e-14 else 0.0) + self.noise_variance
+
+
+@jax.jit
+def clean_outputs(law: LabelLaw, fields: Array) -> Array:
+    return law.clean(fields)
+
+
+def outputs_around(law: LabelLaw, omega: Array, offsets: Array) -> Array:
+    """The link at every column of `omega` plus every column of `offsets`, flattened."""
+    return law.clean((omega[:, :, None] + offsets[:, None, :]).reshape(len(omega), -1))
+
+
+@jax.jit
+def _discrete_sums(
+    law: LabelLaw, points: Array, weights: Array, blocks: Array, root: Array
+) -> Array:
+    pairs = (points[:, :, None] * points[:, None]).reshape(len(points), -1, points.shape[-1])
+    powers = jnp.concatenate([jnp.ones_like(weights)[:, None], points, pairs], 1) * weights[:, None]
+
+    def of_block(block: tuple[Array, Array]) -> Array:
+        table, copy = block
+        chances = law.chances(outputs_around(law, table[2:], root @ points[copy]))
+        chances = chances.reshape(len(chances), _BLOCK, -1)
+        own = sum(jnp.where(table[0, :, None] == k, row, 0) for k, row in enumerate(chances))
+        return own @ powers[copy].T
+
+    return jnp.asarray(jax.lax.map(of_block, (blocks, jnp.arange(len(blocks)) % len(points))))
+
+
+@partial(jax.jit, static_argnums=1)
+def _errors(law: LabelLaw, real: bool, omega: Array, offsets: Array, weights: Array) -> Array:
+    def of_block(block: tuple[Array, Array]) -> Array:
+        means, copy = block
+        clean = outputs_around(law, means, offsets[copy])
+        if not len(law.values):
+            clean = clean.reshape(_BLOCK, -1)
+            return (clean - (clean @ weights[copy])[:, None]) ** 2 @ weights[copy]
+        chances = law.chances(clean).reshape(len(law.values), _BLOCK, -1) @ weights[copy]
+        if real:
+            return jnp.sum(chances * (law.values[:, None] - law.values @ chances) ** 2, axis=0)
+        return 1 - chances.max(axis=0)
+
+    return jnp.asarray(jax.lax.map(of_block, (omega, jnp.arange(len(omega)) % len(offsets))))

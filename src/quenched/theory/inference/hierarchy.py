@@ -1,0 +1,135 @@
+"""The order in which message passing finds the directions of a multi-index link.
+
+Given what is already learnt, a direction is trivial if the label shifts the mean of its field.
+Otherwise let G be the label's effect on the covariance of the unlearnt fields: a small overlap M
+maps to α·E[G M G], and grows once the top eigenvalue of that map passes one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from quenched.model.posterior.gaussians import at_least
+from quenched.model.posterior.multi_index import MultiIndex
+from quenched.model.priors import Prior
+from quenched.support.checks import Floats
+from quenched.theory.inference.regression import Effort, regress
+from quenched.theory.inference.solver import Stage
+
+_BLIND = Effort(8, 1, 2**17)
+_INFORMED = Effort(16, 32, 2**12)
+
+
+class _Pull(NamedTuple):
+    """What the labels say about unlearnt directions. Rows span subspaces."""
+
+    trivial: Floats
+    growth: float
+    """The factor by which a small overlap grows in one step, divided by α."""
+    easy: Floats
+
+
+def significant(estimates: Floats, least: float = 1e-10) -> Floats:
+    """The mean of independent estimates of a matrix, without eigenvalues that may be noise."""
+    values, axes = np.linalg.eigh(estimates.mean(axis=0))
+    along = np.einsum("gij,ik,jk->gk", estimates, axes, axes)
+    stderr = along.std(axis=0, ddof=1) / np.sqrt(len(estimates))
+    return np.asarray(axes * np.where(values > 4 * stderr + least, values, 0) @ axes.T)
+
+
+def find_stages(
+    channel: MultiIndex, prior: Prior, variance_at: Callable[[float, Floats], Floats], floor: float
+) -> Iterator[Stage]:
+    """`variance_at(alpha, learnt)` is V while only the rows of `learnt` can be learnt."""
+    r, spread = channel.directions, prior.second_moment - prior.mean**2
+    learnt, threshold = np.zeros((0, r)), 0.0
+    while len(learnt) < r:
+        rest = _span(np.eye(r) - learnt.T @ learnt, 0.5)
+
+        def pull_at(alpha: float, learnt: Floats = learnt, rest: Floats = rest) -> _Pull:
+            inside = learnt.T @ learnt
+            known = (
+                at_least(floor, variance_at(alpha, learnt)) if alpha < math.inf else floor * inside
+            )
+            return _pull(channel, inside @ known @ inside + spread * rest.T @ rest, rest)
+
+        pull = pull_at(math.inf)
+        if len(pull.trivial):
+            basis, kind = pull.trivial, "trivial"
+        elif not pull.growth:
+            threshold, basis, kind = math.inf, rest, "hard"
+        elif not len(learnt):
+            threshold, basis, kind = 1 / pull.growth, pull.easy, "easy"
+        else:
+            threshold, basis = _instability(pull_at, max(threshold, 1 / pull.growth), pull)
+            kind = "easy"
+        yield Stage(threshold, _tidy(basis), kind)
+        learnt = np.vstack([learnt, _tidy(basis)])
+
+
+def _instability(
+    pull_at: Callable[[float], _Pull], low: float, best: _Pull
+) -> tuple[float, Floats]:
+    """The first α at which the rest grows. It is at least `low`, which assumes exact knowledge."""
+    seen: dict[float, _Pull] = {}
+
+    def excess(alpha: float) -> float:
+        if alpha not in seen:
+            seen[alpha] = pull_at(alpha)
+        gap = alpha * seen[alpha].growth - 1
+        return gap if abs(gap) > 2e-4 else 0.0
+
+    high = low
+    while excess(high) < 0:
+        low, high = high, high * min(1 / (1 + excess(high) + 1e-9), 2)
+        if high > 1e6:
+            return math.inf, best.easy
+    root = brentq(excess, low, high, rtol=1e-3) if excess(high) and high > low else high
+    return float(root), seen[high].easy
+
+
+def _pull(channel: MultiIndex, variance: Floats, rest: Floats) -> _Pull:
+    k, q = len(rest), channel.gram - variance
+    upper = np.triu_indices(k)
+
+    def features(u: Floats) -> Floats:
+        part = rest @ u
+        return np.vstack([part, (part[:, None] * part - np.eye(k)[:, :, None])[upper]])
+
+    effort = _BLIND if np.abs(q).max() < 1e-12 else _INFORMED
+    explained = regress(channel, q, variance, effort, features).explained
+    trivial = _span(significant(explained[:, :k, :k], 2e-5 if k == len(q) else 1e-3), 1e-9) @ rest
+    index = np.zeros((k, k), int)
+    index[upper] = index[upper[::-1]] = k + np.arange(len(upper[0]))
+    # E[G_ia·G_jb] acts on M_ab; the mean with its transpose confines it to symmetric M.
+    maps = explained[:, index[:, None, :, None], index[None, :, None, :]]
+    maps = ((maps + maps.swapaxes(3, 4)) / 2).reshape(-1, k * k, k * k)
+    values, axes = np.linalg.eigh(significant(maps, 1e-4))
+    if values[-1] < 1e-9:
+        return _Pull(trivial, 0.0, rest[:0])
+    # The identity's share of the top eigenspace has the widest range, and noise does not bias it.
+    top = axes[:, values > values[-1] * (1 - 4e-3 * (1 if effort is _BLIND else 5))]
+    mode = top @ top.T @ np.eye(k).ravel()
+    growth = mode @ maps.mean(axis=0) @ mode / (mode @ mode)
+    easy = _span(mode.reshape(k, k), 1e-2 * np.abs(mode).max()) @ rest
+    return _Pull(trivial, float(growth), easy)
+
+
+def _span(matrix: Floats, least: float) -> Floats:
+    values, axes = np.linalg.eigh(matrix)
+    return np.asarray(axes.T[values > least])
+
+
+def _tidy(basis: Floats) -> Floats:
+    """The same span, in rows as near to the axes as can be, with noise-sized entries zeroed."""
+    projector, rows = basis.T @ basis, []
+    for _ in basis:
+        row = projector[np.argmax(np.diag(projector) > 0.9 * np.diag(projector).max())]
+        row = np.where(np.abs(row) < 3e-3 * np.linalg.norm(row), 0, row)
+        rows.append(row / np.linalg.norm(row))
+        away = np.eye(len(row)) - np.outer(rows[-1], rows[-1])
+        projector = away @ projector @ away
+    return np.array(rows)

@@ -1,0 +1,139 @@
+"""The channel side for several fields: regress functions of the field on the label.
+
+Around each ω a cloud of fields is labelled and grouped by label: exactly if labels are discrete,
+and in narrow bins if they are real. Group means estimate E[f(u) | y, ω] for the whitened field u.
+Each cloud has two independent halves, whose difference removes the bias of squaring those means.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.sparse import csr_array
+from scipy.special import xlogy
+
+from quenched.model.posterior.clouds import clouds
+from quenched.model.posterior.gaussians import square_root
+from quenched.model.posterior.labels import LabelLaw
+from quenched.model.posterior.multi_index import MultiIndex, outputs_around
+from quenched.support.checks import Floats
+
+
+class Effort(NamedTuple):
+    groups: int
+    """Independent estimates, each with clouds of its own."""
+    means: int
+    """Values of ω in each group."""
+    points: int
+    """Points in each half of a cloud."""
+
+
+class Regression(NamedTuple):
+    """One estimate for each group, along the first axis."""
+
+    explained: Floats
+    """E[ E[f | y, ω]·E[f | y, ω]ᵀ ]"""
+    log_evidence: Floats
+
+
+def regress(
+    channel: MultiIndex,
+    q: Floats,
+    variance: Floats,
+    effort: Effort,
+    features: Callable[[Floats], Floats] = lambda u: u,
+) -> Regression:
+    """`features` maps (direction, point) to (feature, point)."""
+    r, (groups, means, count) = channel.directions, effort
+    omega, weights = _means(r, groups, means)
+    points, masses, _ = clouds(r, count, 2 * groups)
+    mean_root, root = square_root(q), square_root(variance)
+    explained, log_evidence = [], []
+    for k in range(groups):
+        halves = slice(2 * k, 2 * k + 2)
+        # Columns are (half, 1 and the features); each half is zero in the other's columns.
+        blocks = [np.vstack([np.ones(count), features(u)]).T for u in points[halves]]
+        table = np.zeros((2, count, 2, blocks[0].shape[1]))
+        table[0, :, 0], table[1, :, 1] = blocks * masses[halves, :, None]
+        arguments = channel.law, mean_root @ omega[k], root @ np.hstack(points[halves])
+        if channel.discrete:
+            sums = np.asarray(_by_label(*arguments, table.sum(axis=2)))
+            rows, widths = np.tile(np.arange(means), len(channel.law.values)), np.ones(1)
+        else:
+            noise = _noise(channel, count, 2 * groups)[halves].ravel()
+            labels = np.asarray(_outputs(*arguments)) + noise
+            sums, rows, widths = _by_bin(labels, table.reshape(2 * count, -1))
+        first, second = sums.reshape(len(rows), 2, -1).swapaxes(0, 1)
+        mass = (first[:, 0] + second[:, 0]) / 2
+        safe = np.maximum(mass, 1e-100)
+        mean = (first[:, 1:] + second[:, 1:]) / (2 * safe[:, None])
+        error = (first[:, 1:] - first[:, :1] * mean) / safe[:, None]
+        share = weights[k, rows] * mass
+        explained.append(mean.T * share @ mean - error.T * share @ error)
+        bias = (first[:, 0] - mass) ** 2 / (2 * safe)
+        log_evidence.append(weights[k, rows] @ (xlogy(mass, safe / widths) - bias))
+    return Regression(np.array(explained), np.array(log_evidence))
+
+
+@functools.lru_cache(maxsize=16)
+def _means(directions: int, groups: int, means: int) -> tuple[Floats, Floats]:
+    """One cloud for ω, dealt out in runs, each of which is a balanced Sobol net itself."""
+    if means == 1:
+        return np.zeros((groups, directions, 1)), np.ones((groups, 1))
+    # Only one of each opposite pair is kept: for an even or odd link the other is a repeat.
+    points, weights, _ = (part[0] for part in clouds(directions, 2 * groups * means, 1, 1.1))
+    points, weights = points[:, : groups * means], 2 * groups * weights[: groups * means]
+    return points.reshape(directions, groups, means).swapaxes(0, 1), weights.reshape(groups, means)
+
+
+@functools.lru_cache(maxsize=8)
+def _noise(channel: MultiIndex, count: int, copies: int) -> Floats:
+    return channel.sample_noise(clouds(channel.directions, count, copies)[2])
+
+
+@jax.jit
+def _outputs(law: LabelLaw, omega: Array, offsets: Array) -> Array:
+    return outputs_around(law, omega, offsets).reshape(omega.shape[1], -1)
+
+
+@jax.jit
+def _by_label(law: LabelLaw, omega: Array, offsets: Array, table: Array) -> Array:
+    parts = [
+        law.chances(outputs_around(law, omega, half)).reshape(-1, len(columns)) @ columns
+        for half, columns in zip(jnp.split(offsets, 2, axis=1), table, strict=True)
+    ]
+    return jnp.stack(parts, axis=1)
+
+
+def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
+    """Sums of `table` over bins of each row of labels, with the row and width of each bin."""
+    count = labels.shape[1]
+    order = np.argsort(labels, axis=1)
+    ranked = np.take_along_axis(labels, order, axis=1)
+    # Bins hold equal counts, and are also cut at even spacings, which finds gaps and tails.
+    size = max(16, int(np.sqrt(count) / 2))
+    low, high = ranked[:, count // 500, None], ranked[:, -1 - count // 500, None]
+    spaced = np.clip((ranked - low) / np.maximum(high - low, 1e-300), -1, 2) * (count // size // 4)
+    starts = np.ones(labels.shape, bool)
+    np.not_equal((cells := np.floor(spaced))[:, 1:], cells[:, :-1], out=starts[:, 1:])
+    starts[:, ::size] = True
+    # A label that repeats more often than symmetry explains is an atom, with a bin to itself.
+    same = ranked[:, 1:] == ranked[:, :-1]
+    repeats = ranked[:, 4:] == ranked[:, :-4]
+    starts[:, 1:-4] |= repeats[:, 1:]
+    starts[:, 5:] |= repeats[:, :-1]
+    starts[:, 1:] &= ~same
+    first = np.flatnonzero(starts)
+    ends = np.r_[first[1:], labels.size]
+    grouping = csr_array((np.ones(labels.size), order.ravel(), np.r_[0, ends]), (len(first), count))
+    rows, values = first // count, ranked.ravel()
+    span = values[ends - 1] - values[first]
+    gaps = np.where(np.diff(rows) == 0, values[first[1:]] - values[first[1:] - 1], np.inf)
+    before, after = np.r_[np.inf, gaps], np.r_[gaps, np.inf]
+    reach = np.maximum(span, np.minimum(before, after))
+    widths = span + (np.minimum(before, reach) + np.minimum(after, reach)) / 2
+    return grouping @ table, rows, np.where((span == 0) & (ends - first > 4), 1.0, widths)

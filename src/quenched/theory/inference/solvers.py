@@ -1,0 +1,37 @@
+"""The solver for each kind of channel, built once."""
+
+import functools
+
+import numpy as np
+
+from quenched.model.posterior.argmax import Argmax
+from quenched.model.posterior.channel import Channel
+from quenched.model.posterior.channels import channel_of
+from quenched.model.posterior.clusters import ClusterChannel
+from quenched.model.posterior.multi_index import MultiIndex
+from quenched.model.posterior.single_index import SingleIndex
+from quenched.model.priors import Prior
+from quenched.model.source import Data
+from quenched.theory.inference import one_field
+from quenched.theory.inference.classes import ClassEvidence
+from quenched.theory.inference.curve import Curve
+from quenched.theory.inference.matrices import Matrices
+from quenched.theory.inference.mixtures import MixtureCurve
+from quenched.theory.inference.solver import Solver
+
+
+def solver_of(data: Data, verb: str) -> Solver:
+    return _solver(channel_of(data, verb), data.prior)
+
+
+@functools.lru_cache(maxsize=32)
+def _solver(channel: Channel, prior: Prior) -> Solver:
+    if isinstance(channel, SingleIndex):
+        evidence = functools.partial(one_field.evidence, channel)
+        return Curve(channel, prior, evidence, np.eye(1), one_field.pinned_share(channel))
+    if isinstance(channel, Argmax):
+        return Curve(channel, prior, ClassEvidence(channel), channel.plane)
+    if isinstance(channel, ClusterChannel):
+        return MixtureCurve(channel, prior)
+    assert isinstance(channel, MultiIndex)
+    return Matrices(channel, prior)
