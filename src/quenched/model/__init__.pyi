@@ -1,4 +1,5 @@
 from . import data as data
+from . import kernels as kernels
 from . import links as links
 from . import losses as losses
 from . import networks as networks

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from quenched.model import data, links, losses, networks, noise, optim, priors
+from quenched.model import data, kernels, links, losses, networks, noise, optim, priors
 from quenched.model.functions import Shapes, name_of, parameters_of, stage
 from quenched.model.noun import Noun, arguments_of
 from quenched.model.problem import Init, Problem
@@ -33,6 +33,9 @@ CHOICES: dict[str, dict[str, Any]] = {
     "loss": _public(losses),
     "network": _public(networks),
     "optimizer": _public(optim),
+    "kernel": _public(kernels),
+    "target": {"PowerLaw": kernels.PowerLaw, **_public(links)},
+    "profile": {"exp": jnp.exp},
     "activation": {
         "erf": jax.scipy.special.erf,
         "linear": links.linear,
@@ -80,7 +83,8 @@ def build(role: str, description: Any, where: str = "") -> Any:
     """The argument `role` from its description. Errors name the dotted path `where`."""
     where = where or role
     choices = CHOICES.get(role)
-    if choices is None or (role, description) == ("init", "spectral"):
+    listed = role in ("kernel", "target") and isinstance(description, list)
+    if choices is None or listed or (role, description) == ("init", "spectral"):
         return description
     if isinstance(description, str):
         description = {"kind": description}

@@ -1,0 +1,171 @@
+"""Kernel ridge regression on real samples."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+import xarray as xr
+
+from quenched.model.functions import Staged, evaluate, stage
+from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
+from quenched.model.kernels import DotProduct, PowerLaw
+from quenched.numerics import harmonics
+from quenched.numerics.precision import float64
+from quenched.results.dataset import summarise, with_record
+from quenched.simulate.samples import MAX_SEEDS
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.progress import progress
+
+MAX_SAMPLES = 20_000
+_TEST_POINTS = 1024
+_NAMES = ("test_mse", "squared_bias", "variance", "sampling_variance", "train_error")
+
+
+class Design(NamedTuple):
+    """One training set. Squared distances between vectors over `probe` are mean squared errors."""
+
+    gram: Floats
+    labels: Floats
+    """Before noise."""
+    probes: Floats
+    """(probe, sample): from dual coefficients to the fitted function."""
+    truth: Floats
+    """(probe,)"""
+
+
+@float64
+def kernel_ridge(
+    kernel: Any,
+    target: Any,
+    n: Any,
+    ridge: Any,
+    d: int | None = None,
+    seeds: int = 8,
+    seed: int = 0,
+    per_seed: bool = False,
+    *,
+    noise_variance: float = 0.0,
+) -> xr.Dataset:
+    """The twin of `theory.kernel_ridge`. A seed fits two training sets; noise is integrated.
+
+    A `DotProduct` is evaluated on points of its sphere. A spectrum is given Gaussian features as
+    eigenfunctions: all of them or, of an endless `PowerLaw`, the first `d` (by default 10·n), with
+    the rest entering by their mean.
+    """
+    task = check_task(kernel, target, n, ridge, noise_variance)
+    largest = checks.integer("n", int(task.n.max()), at_most=MAX_SAMPLES)
+    seeds = checks.integer("seeds", seeds, at_least=1, at_most=MAX_SEEDS)
+    seed = checks.integer("seed", seed)
+    checks.flag("per_seed", per_seed)
+    d = _dimension(task, d, largest)
+    needed = 8 * (6 * largest * (largest + _TEST_POINTS) + 3 * (largest + _TEST_POINTS) * d)
+    checks.memory(needed, f"n={largest:,} with d={d:,}", "Lower n, or use fewer modes.")
+    sampler, unreachable = _sampler(task, d)
+
+    values = np.empty((len(_NAMES), task.n.size, seeds))
+    with progress("kernel ridge", task.n.size * seeds) as advance:
+        for index, repeat in np.ndindex(task.n.size, seeds):
+            size, penalty = int(task.n.flat[index]), float(task.ridge.flat[index])
+            draw = sampler(np.random.default_rng([seed, size, repeat]))
+            fits = [_fit(draw(size), penalty, task.noise_variance) for _ in range(2)]
+            bias, variance, train_error = np.mean([errors for errors, _ in fits], axis=0)
+            bias += unreachable
+            sampling = np.sum((fits[0][1] - fits[1][1]) ** 2) / 2
+            mse = bias + variance + task.noise_variance
+            values[:, index, repeat] = mse, bias, variance, sampling, train_error
+            advance(1)
+    runs = xr.Dataset(
+        {name: (("n", "seed"), value) for name, value in zip(_NAMES, values, strict=True)},
+        {"n": task.n.ravel().astype(np.int64)},
+    )
+    result = summarise(runs, per_seed).assign(status=("n", ["ok"] * task.n.size))
+    arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
+    arguments |= {"noise_variance": task.noise_variance, "d": d, "seeds": seeds, "seed": seed}
+    result = result if task.n.ndim else result.squeeze("n")
+    return with_record(result, "simulate", "kernel_ridge", arguments)
+
+
+def _dimension(task: Task, d: int | None, largest: int) -> int:
+    kernel = task.kernel
+    if isinstance(kernel, PowerLaw):
+        return 10 * max(largest, 10) if d is None else checks.integer("d", d, at_least=2 * largest)
+    own = kernel.d if isinstance(kernel, DotProduct) else int(kernel.multiplicities.sum())
+    if d is not None and d != own:
+        raise ValueError(f"This kernel fixes d={own:,}, got d={d!r}. Leave d out.")
+    return own
+
+
+Sampler = Callable[[np.random.Generator], Callable[[int], Design]]
+
+
+def _sampler(task: Task, d: int) -> tuple[Sampler, float]:
+    """How to draw training sets that share their probes, and the error that no probe sees."""
+    if not isinstance(task.kernel, DotProduct):
+        modes = listed_modes(task.kernel, task.target, d)
+        return lambda rng: functools.partial(_gaussian_design, modes, rng), modes.target_tail
+    assert not isinstance(task.target, PowerLaw)
+    # Only to refuse a profile that is no kernel: the fit below never sees the spectrum.
+    harmonic_modes(task.kernel, task.target)
+    profile = stage("profile", task.kernel.profile, ((),))
+    return functools.partial(_on_sphere, profile, task.target, d), 0.0
+
+
+def _gaussian_design(modes: Modes, rng: np.random.Generator, n: int) -> Design:
+    counts = modes.multiplicities.astype(int)
+    roots = np.sqrt(np.repeat(modes.eigenvalues, counts))
+    truth = np.sqrt(np.repeat(modes.powers / counts, counts))
+    features = rng.standard_normal((len(roots), n))
+    labels = truth @ features + np.sqrt(modes.target_tail) * rng.standard_normal(n)
+    features *= roots[:, None]
+    gram = features.T @ features + modes.kernel_tail * np.eye(n)
+    features *= roots[:, None]
+    return Design(gram, labels, features, truth)
+
+
+def _on_sphere(
+    profile: Staged, target: Floats | Staged, d: int, rng: np.random.Generator
+) -> Callable[[int], Design]:
+    def points(count: int) -> tuple[Floats, Floats]:
+        rows = rng.standard_normal((count, d))
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        if isinstance(target, Staged):
+            return rows, evaluate(target, np.sqrt(d) * rows[:, 0])
+        return rows, np.sqrt(target) @ harmonics.zonal(d, len(target), rows[:, 0])
+
+    def between(left: Floats, right: Floats) -> Floats:
+        cosines = np.clip(left @ right.T, -1, 1)
+        if left is right:
+            np.fill_diagonal(cosines, 1)
+        return evaluate(profile, cosines.ravel()).reshape(cosines.shape)
+
+    tests, truth = points(_TEST_POINTS)
+    scale = _TEST_POINTS**-0.5
+
+    def draw(n: int) -> Design:
+        rows, labels = points(n)
+        return Design(between(rows, rows), labels, scale * between(tests, rows), scale * truth)
+
+    return draw
+
+
+def _fit(design: Design, ridge: float, noise: float) -> tuple[list[float], Floats]:
+    """The squared bias, variance and training error, and the function fitted to clean labels."""
+    gram, labels, probes, truth = design
+    n = len(gram)
+    if ridge > 1e-8 * np.trace(gram):
+        inverse = scipy.linalg.inv(gram + ridge * np.eye(n), check_finite=False)
+        unfitted = ridge * inverse
+    else:
+        # The matrix may be singular: this is the limit of a small ridge.
+        eigenvalues, axes = scipy.linalg.eigh(gram, driver="evd")
+        kept = eigenvalues > 1e-14 * eigenvalues[-1]
+        eigenvalues, axes = eigenvalues[kept], axes[:, kept]
+        inverse = axes / (eigenvalues + ridge) @ axes.T
+        unfitted = np.eye(n) - axes * (eigenvalues / (eigenvalues + ridge)) @ axes.T
+    fitted = probes @ (inverse @ labels)
+    variance = noise * np.sum((probes @ inverse) ** 2) if noise else 0.0
+    train_error = (np.sum((unfitted @ labels) ** 2) + noise * np.sum(unfitted**2)) / n
+    return [np.sum((fitted - truth) ** 2), variance, train_error], fitted

@@ -1,0 +1,151 @@
+"""Kernel ridge regression at finite n, from the kernel's spectrum."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import brentq
+from scipy.special import zeta
+
+from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
+from quenched.model.kernels import DotProduct, PowerLaw
+from quenched.numerics.precision import float64
+from quenched.results.dataset import report_failures, with_record
+from quenched.support.errors import DivergenceError, UnsupportedError
+
+_NAMES = (
+    "test_mse",
+    "squared_bias",
+    "variance",
+    "sampling_variance",
+    "train_error",
+    "effective_ridge",
+    "exponent",
+)
+_EXPLICIT_MODES = 2000
+_LAST_MODE = 1e22
+
+
+@float64
+def kernel_ridge(
+    kernel: Any, target: Any, n: Any, ridge: Any, *, noise_variance: float = 0.0
+) -> xr.Dataset:
+    """The error of f = K(·, X)(K + ridge·I)⁻¹y, which is scikit-learn's `KernelRidge(alpha=ridge)`.
+
+    With eigenvalues λ and the target's powers P, solve n = Σ λ/(λ + κ) + ridge/κ for κ. Then
+    test_mse = (Σ P·κ²/(λ + κ)² + noise_variance)/(1 − Σ λ²/(λ + κ)²/n). This is exact for large n
+    if the eigenfunctions act as Gaussian features, as they do in high dimension.
+
+    Args:
+        kernel: A list of eigenvalues, or a noun of `qn.kernels`.
+        target: The target's mean square in each eigenspace, as a list or `kernels.PowerLaw`. For
+            `kernels.DotProduct`, a list by degree or any JAX function of z = x·w/√d.
+        n: One number of samples, or several.
+        ridge: A number, or one for each `n`.
+        noise_variance: Of the noise added to the labels.
+
+    Returns:
+        `test_mse` = `squared_bias` + `variance` + noise_variance, where the variance is over the
+        label noise; `sampling_variance`, the part of the squared bias that is owed to the draw of
+        the inputs; `train_error`; `effective_ridge` κ; and `exponent`, the local
+        −d ln(test_mse − noise_variance)/d ln n at a fixed ridge.
+    """
+    task = check_task(kernel, target, n, ridge, noise_variance)
+    modes = _modes(task)
+    values = np.full((len(_NAMES), task.n.size), np.nan)
+    failures: list[DivergenceError | None] = [None] * task.n.size
+    for index, (size, penalty) in enumerate(zip(task.n.flat, task.ridge.flat, strict=True)):
+        try:
+            values[:, index] = _solve(modes, size, penalty, task.noise_variance)
+        except DivergenceError as error:
+            if not task.n.ndim:
+                raise
+            failures[index] = error
+    variables = dict(zip(_NAMES, values, strict=True))
+    variables["status"] = report_failures("n", task.n.ravel(), failures)
+    result = xr.Dataset(
+        {name: ("n", value) for name, value in variables.items()},
+        {"n": task.n.ravel().astype(np.int64)},
+    )
+    arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
+    arguments["noise_variance"] = task.noise_variance
+    result = result if task.n.ndim else result.squeeze("n")
+    return with_record(result, "theory", "kernel_ridge", arguments)
+
+
+def _modes(task: Task) -> Modes:
+    kernel, target = task.kernel, task.target
+    if isinstance(kernel, DotProduct):
+        assert not isinstance(target, PowerLaw)
+        modes = harmonic_modes(kernel, target)
+        limit = modes.multiplicities.sum() / 10
+        if task.n.max() > limit:
+            raise UnsupportedError(f"At d={kernel.d}, n must be at most {limit:,.0f} (the limit).")
+        return modes
+    modes = listed_modes(kernel, target, _EXPLICIT_MODES)
+    if not isinstance(kernel, PowerLaw):
+        return modes
+    # The sum over the later modes is an integral over ln k, by the midpoint rule read backwards.
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    edges, step = np.linspace(
+        np.log(len(modes.eigenvalues) + 0.5), np.log(_LAST_MODE), 200, retstep=True
+    )
+    ranks = np.exp(edges[:-1, None] + step * (nodes + 1) / 2).ravel()
+    counts = ranks * np.tile(weights, len(edges) - 1) * step / 2
+    powers, target_tail = np.zeros_like(ranks), 0.0
+    if isinstance(target, PowerLaw):
+        powers, target_tail = counts * ranks**-target.exponent, zeta(target.exponent, _LAST_MODE)
+    return Modes(
+        np.append(modes.eigenvalues, ranks**-kernel.exponent),
+        np.append(modes.multiplicities, counts),
+        np.append(modes.powers, powers),
+        zeta(kernel.exponent, _LAST_MODE),
+        target_tail,
+    )
+
+
+def _solve(modes: Modes, n: float, ridge: float, noise: float) -> tuple[Any, ...]:
+    positive = modes.eigenvalues > 0
+    eigenvalues, counts = modes.eigenvalues[positive], modes.multiplicities[positive]
+    powers = modes.powers[positive]
+    unseen = modes.powers[~positive].sum() + modes.target_tail
+    total_ridge = ridge + modes.kernel_tail
+    if total_ridge == 0 and n == counts.sum():
+        raise DivergenceError(
+            f"n={n:,.0f} equals the kernel's rank, where the error without a penalty is infinite. "
+            "Use a positive ridge."
+        )
+    kappa = _effective_ridge(eigenvalues, counts, n, total_ridge)
+    learnt, missed = eigenvalues / (eigenvalues + kappa), kappa / (eigenvalues + kappa)
+    # n − Σλ/(λ + κ) and n − Σλ²/(λ + κ)², in forms that keep their digits near interpolation.
+    unused = total_ridge / kappa if kappa else n - counts.sum()
+    room = unused + counts @ (learnt * missed)
+    spent = counts @ learnt**2
+    systematic = powers @ missed**2 + unseen
+    bias, variance = systematic * n / room, noise * spent / room
+    mse = bias + variance + noise
+    train_error = mse * (unused / n * (ridge / total_ridge if total_ridge else 1)) ** 2
+
+    # Derivatives in ln n, through d ln κ/d ln n = −n/room.
+    systematic_slope = -2 * (powers @ (missed**2 * learnt)) * n / room
+    odds = spent / room
+    odds_slope = (2 * (counts @ (learnt**2 * missed)) * n / room - spent) * n / room**2
+    slope = systematic_slope * (1 + odds) + (systematic + noise) * odds_slope
+    exponent = -slope / (bias + variance) if bias + variance else np.nan
+    return mse, bias, variance, systematic * odds, train_error, kappa, exponent
+
+
+def _effective_ridge(eigenvalues: Any, counts: Any, n: float, ridge: float) -> float:
+    if ridge == 0 and n > counts.sum():
+        return 0.0
+
+    def excess(log_kappa: float) -> float:
+        kappa = np.exp(log_kappa)
+        # Modes that are nearly learnt are counted whole, less their remainder: no digits cancel.
+        whole = eigenvalues > kappa
+        parts = np.where(whole, -kappa, eigenvalues) / (eigenvalues + kappa)
+        return float((counts[whole].sum() - n) + counts @ parts + ridge / kappa)
+
+    low = ridge / n / 2 if ridge else eigenvalues.min() / n / 2
+    high = 2 * (counts @ eigenvalues + ridge) / n
+    return float(np.exp(brentq(excess, np.log(low), np.log(high), xtol=1e-13)))
