@@ -1,0 +1,173 @@
+"""From arrays and DataFrames to a matrix of numbers and the targets of a least-squares fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from quenched.empirical.features import check_size
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError, warn
+
+MIN_ROWS = 8
+MAX_CLASSES = 100
+MAX_INTEGER_CLASSES = 20
+_LARGEST_VALUE = 1e60
+
+
+class Sample(NamedTuple):
+    matrix: np.ndarray
+    targets: Floats
+    """(row, output): real numbers, ±1 or one-hot."""
+    classes: np.ndarray | None
+    class_names: np.ndarray | None
+    columns: dict[str, str]
+    """How each column of a DataFrame was used."""
+
+
+def encode(X: Any, y: Any, labels: str | None) -> Sample:
+    if labels is not None:
+        checks.choice("labels", labels, ["classes", "binary", "real"])
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    if not (isinstance(X, pd.DataFrame) or scipy.sparse.issparse(X)):
+        X = np.asarray(X)
+    if X.ndim != 2 or not X.shape[1]:
+        raise ValueError(f"X must be a matrix with one row per sample, got shape {X.shape}.")
+    rows = X.shape[0]
+    check_size(*X.shape)
+    if np.ndim(y) not in (1, 2) or len(y) != rows:
+        raise ValueError(f"y must have one entry for each of X's {rows} rows, got {np.shape(y)}.")
+    if rows < MIN_ROWS:
+        raise ValueError(f"A pilot needs at least {MIN_ROWS} rows, got {rows}.")
+    labelled = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)
+    if labelled and not X.index.equals(y.index) and X.index.isin(y.index).all():
+        raise ValueError("X and y have the same index in another order. Pass y.loc[X.index].")
+    targets = _encode_targets(pd.DataFrame(y).infer_objects(), labels)
+    if scipy.sparse.issparse(X):
+        X = X.toarray()
+    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
+        _require_finite(X, "X")
+        return Sample(X, *targets, {})
+    matrix, columns = _encode_frame(pd.DataFrame(X).infer_objects())
+    return Sample(matrix, *targets, columns)
+
+
+def _require_finite(values: np.ndarray, name: str, rows: Any = None, columns: Any = None) -> None:
+    # A NaN spreads to the minimum, so that the good case needs no array as large as the data.
+    if float(values.min()) > -_LARGEST_VALUE and float(values.max()) < _LARGEST_VALUE:
+        return
+    bad = ~(np.abs(values, dtype=float) < _LARGEST_VALUE)
+    row, column = np.argwhere(bad)[0]
+    cause = "a missing value (NaN)" if np.isnan(values[row, column]) else values[row, column]
+    raise ValueError(
+        f"{name} has {cause} in row {row if rows is None else rows[row]}, column "
+        f"{column if columns is None else columns[column]}. Values must be finite, and "
+        f"{bad.sum():,} in all are not. Fill them in, or remove those rows."
+    )
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return bool(column.dtype.kind in "fiub")
+
+
+def _numbers(frame: pd.DataFrame, name: str) -> Floats:
+    values = frame.to_numpy(float, na_value=np.nan)
+    _require_finite(values, name, frame.index, [repr(column) for column in frame.columns])
+    return np.asarray(values)
+
+
+def _levels(column: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values of a column, and each row's index among them."""
+    if column.dtype.kind in "mMc":
+        raise TypeError(
+            f"Column {column.name!r} of {name} has the type {column.dtype}. "
+            "Convert it to real numbers, or leave it out."
+        )
+    if column.isna().any():
+        raise ValueError(
+            f"{name} has a missing value in row {column.index[column.isna()][0]}, column "
+            f"{column.name!r}. Fill it in, or remove that row."
+        )
+    values = np.array(column.tolist())
+    return np.unique(
+        values if values.dtype.kind in "fiub" else values.astype(str), return_inverse=True
+    )
+
+
+def _encode_frame(frame: pd.DataFrame) -> tuple[Floats, dict[str, str]]:
+    columns: dict[str, str] = {}
+    numeric, categorical, skipped = [], [], []
+    for position, (name, column) in enumerate(frame.items()):
+        if _is_numeric(column):
+            numeric.append(position)
+            constant = column.notna().all() and column.min() == column.max()
+            columns[str(name)] = "constant, so without effect" if constant else "numbers, as given"
+            continue
+        levels, codes = _levels(column, "X")
+        if column.dtype != "category":
+            _refuse_numbers_as_text(column, levels)
+            if len(levels) > max(len(column) / 2, MAX_INTEGER_CLASSES):
+                columns[str(name)] = "not used: text that differs in most rows, like a name"
+                skipped.append(repr(name))
+                continue
+        # Two categories are one column, so that yes and no give what 1 and 0 give.
+        categorical.append((codes, np.arange(len(levels) == 2, len(levels))))
+        shown = ", ".join(map(str, levels[:4])) + ", …" * (len(levels) > 4)
+        columns[str(name)] = {
+            1: "constant, so without effect",
+            2: f"two categories ({shown}), as 0 and 1",
+        }.get(len(levels), f"{len(levels)} categories ({shown}), one-hot")
+    if not numeric and not categorical:
+        raise ValueError("X has no usable column: all are text that differs in most rows.")
+    if skipped:
+        warn(f"Not used, being text that differs in most rows: {', '.join(skipped)}.")
+    check_size(len(frame), len(numeric) + sum(len(kept) for _, kept in categorical))
+    blocks = [codes[:, None] == kept for codes, kept in categorical]
+    if numeric:
+        blocks.insert(0, _numbers(frame.iloc[:, numeric], "X"))
+    return np.hstack(blocks) if categorical else blocks[0], columns
+
+
+def _refuse_numbers_as_text(column: pd.Series, levels: np.ndarray) -> None:
+    numeric = ~np.isnan(pd.to_numeric(levels, errors="coerce").astype(float))
+    if numeric.mean() > 0.5:
+        odd = column[~column.astype(str).isin(levels[numeric].astype(str))]
+        detail = f", and {odd.iloc[0]!r} in row {odd.index[0]}" if len(odd) else ""
+        raise ValueError(
+            f"Column {column.name!r} of X holds numbers as text{detail}. "
+            'Convert it with pd.to_numeric, or with .astype("category").'
+        )
+
+
+def _encode_targets(
+    frame: pd.DataFrame, labels: str | None
+) -> tuple[Floats, np.ndarray | None, np.ndarray | None]:
+    column = frame.iloc[:, 0]
+    numeric = all(_is_numeric(part) for _, part in frame.items())
+    if not numeric and (labels == "real" or frame.shape[1] > 1):
+        raise TypeError("y must be numbers, or else one column of classes.")
+    values = _numbers(frame, "y") if numeric else np.zeros(0)
+    if frame.shape[1] > 1:
+        one_hot = np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()
+        if labels == "real" or not (one_hot or labels):
+            return values, None, None
+        if not one_hot:
+            raise ValueError("A matrix of classes must be one-hot: a single 1 in each row.")
+        column = pd.Series(frame.columns[values.argmax(axis=1)], dtype="category")
+    names, classes = _levels(column, "y")
+    if len(names) == 1:
+        raise ValueError(f"The target is {names[0]} in every row, so there is nothing to learn.")
+    few = column.dtype.kind != "f" and len(names) <= min(MAX_INTEGER_CLASSES, len(column) / 2)
+    if labels == "real" or (not labels and _is_numeric(column) and len(names) > 2 and not few):
+        return values, None, None
+    most = 2 if labels == "binary" else min(MAX_CLASSES, len(column) // 2)
+    if len(names) > most:
+        raise UnsupportedError(
+            f"The target has {len(names):,} classes in {len(column):,} rows, and the limit is "
+            f"{most}. Merge the rare classes or, if it is a quantity, give it as real numbers."
+        )
+    targets = 2.0 * classes[:, None] - 1 if len(names) == 2 else np.eye(len(names))[classes]
+    return targets, classes, names

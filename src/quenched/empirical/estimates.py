@@ -1,0 +1,91 @@
+"""Forecast errors with their intervals, and the sample size that reaches a target."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from quenched.empirical.pilot import Match, Pilot
+from quenched.empirical.rates import MAX_ROWS_PER_CLASS, class_rates
+from quenched.support.checks import Floats
+
+LARGEST_SIZE = 10**12
+
+
+class Estimate(NamedTuple):
+    value: Floats
+    stderr: Floats
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True)
+class Estimator:
+    pilot: Pilot
+    classes: np.ndarray | None
+    level: float
+
+    def errors(self, match: Match, doubt: Floats | float = 0.0) -> dict[str, Estimate]:
+        """`doubt` is a relative error to add to the intervals: the back-test's."""
+        z = float(ndtri((1 + self.level) / 2))
+        relative = np.hypot(match.relative_stderr, doubt)
+        factor = np.exp(np.minimum(z * relative, 50))
+        mse = Estimate(match.mse, match.mse * relative, match.mse / factor, match.mse * factor)
+        if self.classes is None:
+            return {"test_mse": mse}
+        counts = np.bincount(self.classes)
+        used = np.minimum(counts, MAX_ROWS_PER_CLASS) / counts
+        rates = class_rates(self.pilot, self.classes, match)
+        rate = rates @ counts / self.pilot.size
+        # Leave-one-out mistakes are correlated, though less so than squared errors.
+        independent = np.sqrt(1 - match.spent / self.pilot.size)
+        doubt = np.hypot(doubt, np.log(match.growth) / 8)
+        rows = independent * self.pilot.size * used.min()
+        by_class = independent[..., None] * counts * used
+        return {
+            "test_mse": mse,
+            "test_error": _wilson(rate, rows, doubt, z),
+            "class_error": _wilson(rates, by_class, doubt[..., None], z),
+        }
+
+    def size_needed(self, target: float, ridge: float | None) -> tuple[Floats, float]:
+        """The least n from which on the error stays within `target`, and the least error in sight.
+
+        The sizes are those of the forecast, of its lower bound and of its upper bound: infinite if
+        the target is out of reach, and NaN if the pilot cannot see far enough to tell.
+        """
+        horizon = np.inf if ridge is None else float(self.pilot.horizon(np.array(ridge)))
+        largest = min(horizon, LARGEST_SIZE)
+        sizes = np.unique(np.floor(np.geomspace(2, largest, 48)))
+        curves = self._curves(sizes, ridge)
+        needed = np.full(3, np.nan if self.pilot.interpolates else np.inf)
+        for index, curve in enumerate(curves):
+            grid = sizes
+            while curve[-1] <= target:
+                above = np.flatnonzero(curve > target)
+                first = above[-1] + 1 if len(above) else 0
+                needed[index] = grid[first]
+                if first == 0 or grid[first] - grid[first - 1] <= max(1, 1e-3 * grid[first]):
+                    break
+                grid = np.unique(np.round(np.linspace(grid[first - 1], grid[first], 9)))
+                curve = self._curves(grid, ridge)[index]
+        return needed, float(curves[0].min())
+
+    def _curves(self, sizes: Floats, ridge: float | None) -> Floats:
+        ridges = self.pilot.best_ridge(sizes)[0] if ridge is None else np.array(ridge)
+        errors = self.errors(self.pilot.match(sizes, ridges))
+        error = errors.get("test_error", errors["test_mse"])
+        return np.array([error.value, error.lower, error.upper])
+
+
+def _wilson(rate: Floats, rows: Floats, doubt: Floats, z: float) -> Estimate:
+    """Wilson's interval, with the relative error `doubt` counted as fewer rows."""
+    rate = np.clip(rate, 0, 1)
+    inverse = 1 / rows + doubt**2 * np.minimum(rate / np.maximum(1 - rate, 1e-12), 1)
+    pull = z**2 * inverse
+    centre = (rate + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+    return Estimate(
+        rate, half / z, np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
+    )

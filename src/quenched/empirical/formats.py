@@ -1,0 +1,143 @@
+"""From a file to its cells, whatever the format. Nothing is ever unpickled."""
+
+import csv
+import gzip
+import importlib
+import io
+import math
+import zipfile
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from quenched.empirical import delimited
+from quenched.empirical.delimited import Raw
+from quenched.empirical.features import check_size
+from quenched.support import checks
+from quenched.support.errors import UnsupportedError
+
+MAX_BYTES = 2**30
+"""Of a file, and of its contents once unpacked."""
+MAX_WORKBOOK_BYTES = 2**28
+_FORMATS = "Save the table as CSV, TSV, NPZ, Parquet or xlsx."
+_PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
+
+
+def read(path: Path, target: str, decimal: str | None, sheet: str | None) -> Raw:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    _check_bytes(path, path.stat().st_size, MAX_BYTES)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _PICKLES:
+        raise ValueError(f"{path} is a pickle, and loading one could run any code. {_FORMATS}")
+    if suffix in (".xls", ".ods", ".numbers", ".npy", ".json", ".zip", ".feather", ".h5"):
+        raise ValueError(f"{path}: {suffix} files are not read. {_FORMATS}")
+    try:
+        if suffix == ".npz":
+            return _arrays(path)
+        if suffix in (".parquet", ".pq"):
+            return _parquet(path)
+        if suffix in (".xlsx", ".xlsm"):
+            return _workbook(path, target, decimal, sheet)
+        return delimited.parse(_text(path), target, decimal)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path} is damaged, or is not what its name says: {error}.") from error
+
+
+def _check_bytes(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise UnsupportedError(
+            f"{path} holds more than {limit // 2**20:,} MiB, the limit. "
+            "A forecast needs only a pilot: save a random subset of the rows."
+        )
+
+
+def _check_archive(path: Path, limit: int) -> None:
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(path, sum(member.file_size for member in archive.infolist()), limit)
+
+
+def _extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(f"This format needs: pip install 'quenched[{extra}]'") from error
+
+
+def _text(path: Path) -> str:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    _check_bytes(path, len(content), MAX_BYTES)
+    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_FORMATS}")
+    return str(text)
+
+
+def _arrays(path: Path) -> Raw:
+    """A vector is a column, a matrix `X` is X[0], X[1], …, and a record array is its fields."""
+    _check_archive(path, MAX_BYTES)
+    blocks = {}
+    with np.load(path, allow_pickle=False) as archive:
+        for name in archive.files:
+            try:
+                array = np.asarray(archive[name])
+            except ValueError as error:
+                raise ValueError(
+                    f"The array {name!r} in {path} is damaged or pickled, and pickles are never "
+                    "loaded. Save numbers, or text with .astype(str)."
+                ) from error
+            if array.ndim:
+                blocks[name] = array.astype(str) if array.dtype.kind == "S" else array
+    lengths = Counter(map(len, blocks.values()))
+    if len(lengths) != 1:
+        found = ", ".join(f"{name} has {len(array):,}" for name, array in blocks.items())
+        raise ValueError(f"The arrays in {path} must have the same number of rows: {found}.")
+    frames = []
+    for name, array in blocks.items():
+        width = math.prod(array.shape[1:])
+        check_size(len(array), width)
+        names = [f"{name}[{k}]" for k in range(width)] if width > 1 else [name]
+        flat = array if array.dtype.names else array.reshape(len(array), width)
+        frames.append(pd.DataFrame(flat, columns=array.dtype.names or names))
+    return _numbered(pd.concat(frames, axis=1))
+
+
+def _parquet(path: Path) -> Raw:
+    table = _extra("pyarrow.parquet", "parquet").ParquetFile(path)
+    check_size(table.metadata.num_rows, table.metadata.num_columns)
+    frame = table.read().to_pandas()
+    index = [f"Not used: the index {name!r}." for name in frame.index.names if name]
+    return _numbered(frame, *index)
+
+
+def _numbered(frame: pd.DataFrame, *notes: str) -> Raw:
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return Raw(frame.rename(columns=str), notes=notes)
+
+
+def _workbook(path: Path, target: str, decimal: str | None, sheet: str | None) -> Raw:
+    """Each sheet is spelt as CSV, so that title rows and numbers as text mean the same in both."""
+    _check_archive(path, MAX_WORKBOOK_BYTES)
+    book = _extra("openpyxl", "xlsx").load_workbook(path, read_only=True, data_only=True)
+    try:
+        names = [page.title for page in book.worksheets]
+        texts = {}
+        for name in names if sheet is None else [checks.choice("sheet", sheet, names)]:
+            book[name].reset_dimensions()
+            text = io.StringIO()
+            csv.writer(text).writerows(book[name].iter_rows(values_only=True))
+            texts[name] = text.getvalue()
+    finally:
+        book.close()
+    named = [name for name, text in texts.items() if delimited.has_column(text, target)]
+    if len(named) > 1:
+        raise ValueError(f"The sheets {named} all have a column {target!r}. Choose with --sheet.")
+    chosen = named[0] if named else max(texts, key=lambda name: len(texts[name]))
+    raw = delimited.parse(texts[chosen], target, decimal or ".")
+    return raw._replace(notes=(f"Read the sheet {chosen!r}.", *raw.notes))

@@ -1,0 +1,178 @@
+"""Ridge regression on one pilot sample at every penalty, and what that implies at other sizes.
+
+In high dimension, n samples at the penalty λ act like infinitely many at the effective penalty κ
+that solves κ·(n − df(κ)) = λ. The test error is A(κ)/(1 − df₂(κ)/n), where A does not depend on n.
+So the pilot, at whichever penalty gives it the same κ, measures all that is needed.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from quenched.empirical.decomposition import Decomposition
+from quenched.support.checks import Floats
+
+HORIZON_MARGIN = 2
+"""Within this factor of the least ridge in sight, forecasts on real data are up to 25% too low."""
+_NODES_PER_DECADE = 6
+_BLOCK_ENTRIES = 2**21
+
+
+class Match(NamedTuple):
+    """The pilot's view of some pairs (n, ridge). Each field has one entry for each pair."""
+
+    penalty: Floats
+    """The pilot's own penalty that acts as `ridge` does at n."""
+    mse: Floats
+    relative_stderr: Floats
+    growth: Floats
+    """The factor between the pilot's leave-one-out error at `penalty` and n's, in typical rows."""
+    spent: Floats
+    """df₂: how many samples the fit uses up."""
+    visible: np.ndarray
+    """False where no penalty of the pilot matches. The other fields are then at the nearest."""
+
+
+class Pilot:
+    def __init__(self, decomposition: Decomposition, targets: Floats) -> None:
+        self.basis, self.eigenvalues = decomposition
+        self.size = len(targets)
+        self.targets = targets
+        centred = targets - targets.mean(axis=0)
+        self._coefficients = self.basis.T @ centred
+        # What no penalty can fit. It is kept apart so that tiny penalties lose no digits.
+        slack = 1 - 1 / self.size - np.einsum("ij,ij->i", self.basis, self.basis)
+        self._spare = self.size - 1 - len(self.eigenvalues)
+        free = (slack > 1e-9) & (self._spare > 0)
+        self._slack = np.where(free, slack, 0)
+        self._unfitted = free[:, None] * (centred - self.basis @ self._coefficients)
+
+        ends = self.eigenvalues if len(self.eigenvalues) else np.ones(1)
+        low, high = np.log(1e-6 * ends.min()), np.log(1e6 * ends.max())
+        count = round((high - low) / np.log(10) * _NODES_PER_DECADE)
+        nodes = np.linspace(low, high, count)
+        table = np.vstack([self._moments(np.exp(nodes)), self._counts(np.exp(nodes))])
+        self._spline = CubicSpline(nodes, np.log(np.maximum(table, 1e-300)), axis=1)
+        self._fine = np.linspace(low, high, 8 * count)
+
+    @property
+    def interpolates(self) -> bool:
+        """With no more rows than directions κ has a floor, and so the pilot has a horizon."""
+        return self._spare == 0
+
+    def held_out_outputs(self, penalties: Floats, rows: np.ndarray) -> Floats:
+        """(penalty, output, row): the outputs on each of `rows` of a fit to all the others."""
+        residuals, slack = self._residuals(self._kept(penalties), rows)
+        return np.asarray(self.targets[rows].T - residuals / slack[:, None])
+
+    def influence(self, penalties: Floats, rows: np.ndarray) -> tuple[Floats, Floats]:
+        """The shares of the squared influence on `rows` that is their own, and common to them all.
+
+        The influence of one row's label on another's output is an entry of the hat matrix.
+        """
+        basis, weights = self.basis[rows], self._kept(penalties)
+        if not self.interpolates:
+            basis = np.column_stack([basis, np.full(len(rows), self.size**-0.5)])
+            weights = np.column_stack([1 - weights, np.ones(len(penalties))])
+        gram = basis.T @ basis
+        diagonal = weights @ basis.T**2
+        on_self = (diagonal**2).sum(axis=1)
+        total = np.maximum(weights**2 @ np.diag(gram) - on_self, 1e-300)
+        own = (weights @ gram**2 * weights).sum(axis=1) - on_self
+        summed = weights * basis.sum(axis=0)
+        common = (summed**2).sum(axis=1) - 2 * (summed @ basis.T * diagonal).sum(axis=1) + on_self
+        return np.clip(own / total, 0, 1), np.clip(common / len(rows) / total, 0, 1)
+
+    def match(self, n: Floats, ridge: Floats) -> Match:
+        """The forecast at n and `ridge`, which broadcast."""
+        n, ridge = np.broadcast_arrays(n, ridge)
+        low, high = np.full(n.shape, self._fine[0]), np.full(n.shape, self._fine[-1])
+        visible = n <= self.horizon(ridge) + 0.5
+        for _ in range(45):
+            middle = (low + high) / 2
+            too_large = self._ridge_at(middle, n) > ridge
+            low, high = np.where(too_large, low, middle), np.where(too_large, middle, high)
+        return self._forecast(high, n, visible)
+
+    def best_ridge(self, n: Floats) -> tuple[Floats, np.ndarray]:
+        """The ridge of least error at each n, and whether a better one may lie out of sight."""
+        ridges = self._ridge_at(self._fine, n[:, None])
+        allowed = (ridges > 0) & (n[:, None] <= self.horizon(ridges / HORIZON_MARGIN))
+        allowed[:, -1] = True
+        errors = self._forecast(self._fine, n[:, None], allowed).mse
+        best = np.where(allowed, errors, np.inf).argmin(axis=1)
+        limited = (best == allowed.argmax(axis=1)) & self.interpolates & (n > self.size)
+        return ridges[np.arange(len(n)), best], limited
+
+    def horizon(self, ridge: Floats) -> Floats:
+        """The largest n that has a match at this ridge."""
+        if not self.interpolates:
+            return np.full(np.shape(ridge), np.inf)
+        return np.asarray(self.size + np.maximum(ridge, 0) * np.sum(1 / self.eigenvalues))
+
+    def _ridge_at(self, log_penalty: Floats, n: Floats) -> Floats:
+        unused = np.exp(self._spline(log_penalty)[4])
+        return np.asarray(np.exp(log_penalty) * (1 + (n - self.size) / unused))
+
+    def _forecast(self, log_penalty: Floats, n: Floats, visible: np.ndarray) -> Match:
+        held_out, held_out_spread, trained, trained_spread, unused, left = np.exp(
+            self._spline(log_penalty)
+        )
+        room = np.maximum(n - self.size + left, 1e-3)
+        inflation = (left / self.size) / (room / n)
+        # Rows of high leverage inflate leave-one-out above generalised cross-validation. As far as
+        # the rows outnumber the directions, that excess is variance of the fit and fades as 1/n.
+        share = 1 - self._spare / unused * np.maximum(1 - self.size / n, 0)
+        generalised = (self.size / unused) ** 2
+        level = share * held_out + (1 - share) * generalised * trained
+        spread = share * held_out_spread + (1 - share) * generalised * trained_spread
+        mse = inflation * level
+
+        # Leave-one-out errors are correlated: only size − df₂ of them are independent.
+        sampling = spread / level / np.sqrt(left)
+        finite_size = 1 / room - 1 / left
+        leverage = (1 - generalised * trained / held_out) * np.abs(n - self.size) / (n + self.size)
+        relative_stderr = np.sqrt(sampling**2 + finite_size**2 + (leverage / 2) ** 2)
+        # The excess sits in few rows, so only part of its fading reaches a typical one.
+        growth = inflation * np.sqrt(level / held_out)
+        return Match(np.exp(log_penalty), mse, relative_stderr, growth, self.size - left, visible)
+
+    def _kept(self, penalties: Floats) -> Floats:
+        """(penalty, direction): the share of each direction that stays in the residual."""
+        return np.asarray(penalties[:, None] / (self.eigenvalues + penalties[:, None]))
+
+    def _counts(self, penalties: Floats) -> Floats:
+        """size − df and size − df₂, with the intercept counted, as sums of positive terms."""
+        kept = self._kept(penalties)
+        unused = self._spare + kept.sum(axis=1)
+        return np.array([unused, unused**2 / (self._spare + (kept**2).sum(axis=1))])
+
+    def _residuals(self, kept: Floats, rows: np.ndarray | slice) -> tuple[Floats, Floats]:
+        """Training residuals (penalty, output, row), and 1 − leverage (penalty, row)."""
+        basis = self.basis[rows].T
+        outputs = self.targets.shape[1]
+        weights = (kept[:, None] * self._coefficients.T).reshape(len(kept) * outputs, len(basis))
+        residuals = (weights @ basis).reshape(len(kept), outputs, -1)
+        residuals += self._unfitted[rows].T
+        return residuals, self._slack[rows] + kept @ basis**2
+
+    def _moments(self, penalties: Floats) -> Floats:
+        """The mean and the spread over rows of the leave-one-out and of the training error."""
+        kept = self._kept(penalties)
+        # Scaled to order one, since fourth powers of the residuals may overflow or underflow.
+        unit = np.ptp(self.targets) ** 2 or 1.0
+        sums = np.zeros((2, 2, len(penalties)))
+        for rows in self._blocks(len(penalties) * self.targets.shape[1]):
+            residuals, slack = self._residuals(kept, rows)
+            trained = np.einsum("pkr,pkr->pr", residuals, residuals) / unit
+            for total, errors in zip(sums, (trained / slack**2, trained), strict=True):
+                total += errors.sum(axis=1), np.einsum("pr,pr->p", errors, errors)
+        means, squares = sums.swapaxes(0, 1) / self.size
+        spreads = np.sqrt(np.maximum(squares - means**2, (1e-6 * means) ** 2))
+        return np.asarray(unit * np.stack([means, spreads], axis=1).reshape(4, -1))
+
+    def _blocks(self, entries_per_row: int) -> Iterator[slice]:
+        step = max(_BLOCK_ENTRIES // max(entries_per_row, len(self.eigenvalues)), 64)
+        return (slice(start, start + step) for start in range(0, self.size, step))
