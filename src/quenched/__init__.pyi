@@ -7,7 +7,9 @@ from .analysis.temperature import effective_temperature as effective_temperature
 from .analysis.tuning import tune as tune
 from .empirical.forecasting import forecast as forecast
 from .empirical.inference import amp as amp
+from .experiments.sweeps import sweep as sweep
 from .model import data as data
+from .model import kernels as kernels
 from .model import links as links
 from .model import losses as losses
 from .model import networks as networks

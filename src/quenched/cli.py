@@ -3,16 +3,26 @@
 import sys
 import warnings
 from pathlib import Path
+from typing import Annotated, Literal
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from quenched.support.errors import QuenchedError
 
 app = App(name="quenched", help="Exact high-dimensional theory of learning, beside a simulation.")
+Names = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
 
 @app.command
-def run(experiment: str, /, *, out: Path | None = None) -> None:
+def run(
+    experiment: str,
+    /,
+    *,
+    out: Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard: str | None = None,
+) -> None:
     """Run an experiment and print its table.
 
     Parameters
@@ -20,19 +30,104 @@ def run(experiment: str, /, *, out: Path | None = None) -> None:
     experiment
         A TOML file, or the name of a bundled example.
     out
-        A folder for theory.nc and .csv, simulation.nc and .csv, and figure.png.
+        A folder for theory.nc and .csv, simulation.nc and .csv, and figure.png. A sweep keeps its
+        points there as they finish, and resumes from them.
+    workers
+        Run a sweep on this many local processes.
+    scheduler
+        Run a sweep on the Dask scheduler at this address.
+    shard
+        I/N runs one of N parts of a sweep, as in a job array. The last to finish writes the files.
     """
-    from quenched.experiments import catalogue, files, outputs
+    from quenched.experiments import catalogue, files, outputs, runs
 
     calls = files.read(catalogue.locate(experiment))
-    if out is not None:
-        outputs.check_folder(out)
-    # The simulation goes first, because its checks cover the theory's arguments and its own size.
-    results = {name: calls[name]() for name in sorted(calls)}
-    results = {name: results[name] for name in calls}
+    results = runs.execute(calls, out, workers, scheduler, shard)
+    if pending := runs.pending(results):
+        print(f"Shard {shard} is done. {pending:,} points wait for other shards.")
+        return
+    # The files come first, so that nothing that goes wrong in printing can cost the work.
+    written = [] if out is None else outputs.write(results, out)
     print(outputs.table(results))
+    if written:
+        print(f"\nWrote {', '.join(written)} to {out}")
+
+
+@app.command
+def forecast(
+    file: Path,
+    /,
+    *,
+    target: str,
+    n: str | None = None,
+    ridge: str = "best",
+    target_error: float | None = None,
+    features: Literal["rbf", "random"] | None = None,
+    labels: Literal["classes", "real"] | None = None,
+    ignore: Names = (),
+    categorical: Names = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+    out: Path | None = None,
+) -> None:
+    """Forecast from a table of data what ridge regression achieves with more or fewer rows.
+
+    Parameters
+    ----------
+    file
+        CSV or TSV (also as .gz), NPZ, Parquet or xlsx, with a header.
+    target
+        The column to predict.
+    n
+        Numbers of training rows, such as 100,400. By default ¼ to 4 times the file's.
+    ridge
+        The penalty, as in scikit-learn's Ridge(alpha=…), or the best at each size.
+    target_error
+        Also find the size that reaches this error rate or, for real targets, this squared error.
+    features
+        Fit an RBF kernel or random features instead of the columns.
+    labels
+        What the target holds. By default text, two values or up to 20 whole numbers are classes.
+    ignore
+        A column to leave out. May be repeated.
+    categorical
+        A column to read as categories, exactly as it is written. May be repeated.
+    decimal
+        The decimal mark, . or , if the file does not show it.
+    sheet
+        The sheet of a workbook.
+    level
+        The coverage of the intervals.
+    seed
+        For random features and the back-test.
+    out
+        A .csv or .nc file for the curve. The figure goes beside it, as .png.
+    """
+    try:
+        sizes = None if n is None else [float(size) for size in n.split(",")]
+    except ValueError:
+        raise ValueError(f"--n must be numbers of rows, such as 100,400, got {n!r}.") from None
+    try:
+        penalty = ridge if ridge == "best" else float(ridge)
+    except ValueError:
+        raise ValueError(
+            f"--ridge must be one number, such as 0.5, or best, got {ridge!r}."
+        ) from None
+
+    from quenched.empirical import forecasting, report, tables
+
     if out is not None:
-        print(f"\nWrote {', '.join(outputs.write(results, out))} to {out}")
+        report.check_destination(out, file)
+    inputs, column, notes = tables.read_table(file, target, ignore, categorical, decimal, sheet)
+    sizes = sizes or report.default_sizes(len(inputs))
+    result = forecasting.forecast(
+        inputs, column, sizes, penalty, features, target_error, level, seed, labels=labels
+    )
+    print(report.report(result, str(column.name), notes))
+    if out is not None:
+        print(f"\nWrote {out} and {report.write(result, out)}")
 
 
 @app.command
