@@ -82,3 +82,24 @@ PLAIN = {"hinge": plain_hinge, "huber": plain_huber, "logistic": naive_logistic}
 def test_loss_as_a_plain_function(name):
     case = CASES[name]
     assert_holds(solve(case, PLAIN[case["params"]["loss"]]), case, case["rel"])
+
+
+def test_separability():
+    case = CASES["mixture-19"]
+    found = qn.thresholds.separability(data_of(case))
+    assert found == pytest.approx(case["quantities"]["alpha_star"], rel=case["rel"])
+
+
+@pytest.mark.parametrize("name", ["mixture-21", "mixture-22"])
+def test_best_ridge_on_clusters(name):
+    case = CASES[name]
+    problem = qn.Problem(data_of(case), getattr(qn.losses, case["params"]["loss"]), bias=True)
+    best = qn.tune(problem, "ridge", case["params"]["alpha"])
+    assert_holds(best.assign(lam_opt=best.ridge), case, case["rel"])
+
+
+@pytest.mark.parametrize("loss", ["square", "cross_entropy"])
+def test_best_ridge_on_three_classes(loss):
+    case = CASES["multiclass-09"]
+    best = qn.tune(qn.Problem(data_of(case), getattr(qn.losses, loss)), "ridge", 3)
+    assert best.ridge == pytest.approx(case["quantities"][f"lam_opt_{loss}"], rel=case["rel"])

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from quenched.model.functions import Program, Staged
+from quenched.model.functions import Program, Staged, evaluate
 from quenched.model.source import Data
 from quenched.numerics.breaks import Trace, trace
 from quenched.numerics.proximal import slope_and_curvature
@@ -31,6 +31,8 @@ class Profile(NamedTuple):
 class Shape(NamedTuple):
     flaw: str
     kinked: bool
+    smooth: bool
+    """Whether the curvature is continuous too."""
 
 
 @jax.jit
@@ -117,7 +119,8 @@ def shape_of(loss: Staged, data: Data) -> Shape:
         rows = tuple(map(tuple, labels))
         profiles = _vector_profiles(loss.program, tuple(loss.parameters.items()), rows)
     flaw = next((each.flaw for each in profiles if each.flaw), "")
-    return Shape(flaw, any(each.slope.jumps.any() for each in profiles))
+    kinked = any(each.slope.jumps.any() for each in profiles)
+    return Shape(flaw, kinked, not kinked and not any(p.slope.corners.any() for p in profiles))
 
 
 @functools.lru_cache(maxsize=32)
@@ -133,3 +136,15 @@ def _vector_profiles(
         _profile(loss, origin, axis, np.array(labels[k % len(labels)]), grid)
         for k, (origin, axis) in enumerate(lines)
     ]
+
+
+def is_sum_over_outputs(loss: Staged, data: Data) -> bool:
+    """Whether the loss is a sum of terms that each depend on one output."""
+    if not data.label_shape:
+        return True
+    rng, labels = np.random.default_rng(0), typical_labels(data, 256)
+    first, second = 2 * rng.standard_normal((2, *labels.shape))
+    swapped = rng.random(labels.shape) < 0.5
+    crossed = np.where(swapped, first, second), np.where(swapped, second, first)
+    sums = [sum(evaluate(loss, h, labels) for h in pair) for pair in ((first, second), crossed)]
+    return bool(np.allclose(sums[0], sums[1], rtol=1e-9))

@@ -1,10 +1,14 @@
 """The covariance of the inputs, and where the teacher lies in it."""
 
+from typing import Any, Self
+
 import numpy as np
+from numpy.typing import NDArray
 
 from quenched.model.noun import Noun
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.support.errors import warn
 
 
 class Spectrum(Noun):
@@ -28,4 +32,71 @@ class Spectrum(Noun):
             raise ValueError(f"signal must sum to at most 1, got a sum of {signal.sum():g}.")
         if signal[eigenvalues * fractions == 0].any():
             raise ValueError("signal must be zero where the eigenvalue or the fraction is zero.")
+        if not (eigenvalues * fractions).any():
+            raise ValueError("eigenvalues must not all be zero: such inputs carry nothing.")
         self._set(eigenvalues=eigenvalues, fractions=fractions, signal=signal)
+
+    @classmethod
+    def power_law(cls, decay: float, signal_decay: float | None = None, size: int = 1000) -> Self:
+        """`size` equal eigenspaces: eigenvalue k is ∝ k^−decay, and its signal ∝ k^−signal_decay.
+
+        The eigenvalues have mean 1. By default the signal decays as they do, which is a teacher
+        with no preferred direction.
+        """
+        decay = checks.number("decay", decay, at_least=0, at_most=20)
+        signal_decay = decay if signal_decay is None else signal_decay
+        signal_decay = checks.number("signal_decay", signal_decay, at_least=-20, at_most=20)
+        ranks = np.arange(1.0, checks.integer("size", size, at_least=1, at_most=10**6) + 1)
+        eigenvalues, signal = ranks**-decay, ranks**-signal_decay
+        return cls(eigenvalues / eigenvalues.mean(), np.full(size, 1 / size), signal / signal.sum())
+
+    @classmethod
+    def from_covariance(cls, covariance: Any, weights: Any, unexplained: float = 0.0) -> Self:
+        """Inputs with this covariance matrix, and a teacher's field proportional to x·weights.
+
+        Only the direction of `weights` matters. `unexplained` is the share of the field's variance
+        that is independent of the inputs.
+        """
+        matrix = checks.array("covariance", covariance, max_dimensions=2)
+        teacher = checks.array("weights", weights)
+        unexplained = checks.number("unexplained", unexplained, at_least=0, at_most=1)
+        if teacher.ndim != 1 or matrix.shape != 2 * teacher.shape:
+            raise ValueError(
+                "covariance must be a square matrix with one row for each entry of weights, "
+                f"got shapes {matrix.shape} and {teacher.shape}."
+            )
+        eigenvalues, axes = np.linalg.eigh(matrix)
+        top = np.abs(eigenvalues).max()
+        if np.abs(matrix - matrix.T).max() > 1e-6 * top or eigenvalues[0] < -1e-6 * top:
+            raise ValueError(
+                "covariance must be symmetric with no negative eigenvalue, "
+                "such as numpy.cov(X, rowvar=False)."
+            )
+        eigenvalues[eigenvalues < len(teacher) * np.finfo(float).eps * top] = 0
+        signal = eigenvalues * (teacher @ axes) ** 2
+        if signal.sum() <= 1e-24 * top * (teacher @ teacher):
+            raise ValueError("weights must have a part along which the inputs vary.")
+        fractions = np.full(len(teacher), 1 / len(teacher))
+        return cls(eigenvalues[::-1], fractions, (1 - unexplained) * signal[::-1] / signal.sum())
+
+
+def discretise(spectrum: Spectrum, d: int) -> tuple[NDArray[np.intp], Floats]:
+    """The eigenspace of each of d inputs, and each eigenspace's share of the signal.
+
+    An eigenspace too small to get an input hands its signal to a neighbour in size.
+    """
+    order = np.argsort(spectrum.eigenvalues, kind="stable")
+    ends = np.cumsum(spectrum.fractions[order]) / spectrum.fractions.sum()
+    space = order[np.searchsorted(ends, (np.arange(d) + 0.5) / d)]
+    middles = ends - spectrum.fractions[order] / 2
+    heirs = np.empty_like(order)
+    heirs[order] = space[np.minimum((middles * d).astype(int), d - 1)]
+    heirs[space] = space
+    own, inherited = spectrum.eigenvalues, spectrum.eigenvalues[heirs]
+    misplaced = spectrum.signal[np.abs(inherited - own) > 0.2 * np.maximum(own, inherited)].sum()
+    if misplaced > 0.02:
+        warn(
+            f"At d={d}, eigenspaces with {misplaced:.0%} of the signal get no input of their own, "
+            "so this is not the spectrum of the theory. Raise d, or use fewer eigenspaces."
+        )
+    return space, np.bincount(heirs, spectrum.signal * (inherited > 0), len(order))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from quenched.model import links, networks, noise
-from quenched.model.convexity import shape_of, typical_labels
+from quenched.model import networks, noise
+from quenched.model.convexity import Shape, shape_of, typical_labels
 from quenched.model.features import RandomFeatures, hermite_of, teacher_of
 from quenched.model.functions import Staged, evaluate, name_of
 from quenched.model.priors import Components
@@ -34,19 +34,19 @@ def assemble(problem: Problem, lasso: bool) -> Model:
     staged = problem.staged()
     data, loss = staged.data, staged.loss
     assert isinstance(loss, Staged)
-    flaw, kinked = shape_of(loss, data)
-    if flaw:
+    shape = shape_of(loss, data)
+    if shape.flaw:
         raise UnsupportedError(
             f"theory.erm needs a finite convex loss, and cannot use {name_of(problem.loss)}: "
-            f"{flaw}. {_OTHER_WAYS}"
+            f"{shape.flaw}. {_OTHER_WAYS}"
         )
     prior = _lasso(data) if lasso else ridge_of(data)
     # Features with a mean can shift every output at a cost that vanishes beside the objective.
     uncentred = isinstance(data, RandomFeatures) and hermite_of(data).mean != 0
-    return Model(channel_of(data, loss, kinked), prior, problem.bias or uncentred)
+    return Model(_channel(data, loss, shape), prior, problem.bias or uncentred)
 
 
-def channel_of(data: Data, loss: Staged, kinked: bool = False) -> Channel:
+def _channel(data: Data, loss: Staged, shape: Shape) -> Channel:
     teacher, classes = teacher_of(data), data.classes()
     if classes is not None:
         norm, line = data.prior.second_moment**0.5, (classes.labels < 0).astype(int)
@@ -56,12 +56,12 @@ def channel_of(data: Data, loss: Staged, kinked: bool = False) -> Channel:
         )
     assert teacher is not None
     if teacher.label_shape:
-        return _class_channel(teacher, loss, kinked)
+        return _class_channel(teacher, loss, shape)
     exact = line_channel(teacher, loss) if teacher.directions == 1 else None
     return exact or SampledScalar(teacher, loss)
 
 
-def _class_channel(teacher: Teacher, loss: Staged, kinked: bool) -> Channel:
+def _class_channel(teacher: Teacher, loss: Staged, shape: Shape) -> Channel:
     (size,) = teacher.label_shape
     rng = np.random.default_rng(0)
     fields = rng.standard_normal((1024, teacher.directions))
@@ -83,7 +83,7 @@ def _class_channel(teacher: Teacher, loss: Staged, kinked: bool) -> Channel:
             "alike, with one teacher direction for each, as links.argmax does. simulate.erm "
             "fits any."
         )
-    if kinked:
+    if shape.kinked:
         raise UnsupportedError(
             "With several outputs, theory.erm needs a loss whose slope is continuous. Use "
             "losses.cross_entropy, losses.huber or a squared hinge, or fit it with simulate.erm."
@@ -92,14 +92,10 @@ def _class_channel(teacher: Teacher, loss: Staged, kinked: bool) -> Channel:
     feels_bias = not np.allclose(shifted, losses, rtol=1e-9, atol=1e-12)
     argmax = np.array_equal(clean, np.eye(size)[fields.argmax(axis=1)])
     flips = teacher.noise.probability if isinstance(teacher.noise, noise.Flip) else 0.0
-    if (
-        argmax
-        and size <= 3
-        and (teacher.noise is None or isinstance(teacher.noise, noise.Flip))
-        and teacher.label_kind == "classes"
-    ):
+    plain = teacher.label_kind == "classes" and (teacher.noise is None or flips)
+    if argmax and size <= 3 and plain and shape.smooth:
         return GriddedClasses(teacher, loss, feels_bias, flips)
-    return SampledClasses(teacher, loss, feels_bias, argmax)
+    return SampledClasses(teacher, loss, feels_bias, argmax and bool(plain), shape)
 
 
 def ridge_of(data: Data) -> Ridge:

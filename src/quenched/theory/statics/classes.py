@@ -15,6 +15,7 @@ from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr, ndtri, owens_t
 
+from quenched.model.convexity import Shape
 from quenched.model.functions import Staged
 from quenched.model.teacher import Teacher
 from quenched.numerics.proximal import vector_proximal
@@ -70,13 +71,13 @@ class Symmetric(Channel):
         self._shifts = np.nan_to_num(point - nodes.omega)
         return point, force, loss, traces[: self.sectors]
 
-    def forces_at(self, nodes: Nodes, fields: Fields) -> Forces:
+    def forces_at(self, nodes: Nodes, fields: Fields) -> tuple[Forces, Floats]:
         _, force, _, traces = self.solve(nodes, fields)
         parts = self.projectors @ force
         signal = np.sum(parts * nodes.scores, axis=(1, 2)) / self.dimensions
         noise = np.sum(parts**2, axis=1) @ nodes.weights / self.dimensions
         stiffness = traces @ nodes.weights / self.dimensions
-        return Forces(signal[:, None], noise, stiffness, force.mean(axis=0) @ nodes.weights)
+        return Forces(signal[:, None], noise, stiffness, force.mean(axis=0) @ nodes.weights), force
 
     def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
         return {
@@ -93,8 +94,10 @@ class SampledClasses(Symmetric, Sampled):
     noise = 1e-9
     sizes = (2**8, 2**11, 2**13)
 
-    def __init__(self, teacher: Teacher, loss: Staged, feels_bias: bool, argmax: bool) -> None:
-        self.argmax = argmax
+    def __init__(
+        self, teacher: Teacher, loss: Staged, feels_bias: bool, argmax: bool, shape: Shape
+    ) -> None:
+        self.argmax, self.smooth = argmax, shape.smooth
         self.set_sectors(teacher.directions, feels_bias)
         super().__init__(teacher, loss)
 
@@ -106,20 +109,25 @@ class SampledClasses(Symmetric, Sampled):
         nu = ndtri(np.vstack([top, top * uniforms[1:]]))
         return nu - nu.mean(axis=0), np.ones(nu.shape[1])
 
-    def _nodes(self, fields: Fields) -> Nodes:
+    def _nodes(self, fields: Fields, side: int = 1) -> Nodes:
         teacher, normals, labels, _, weights = self.draw
         mean = self.matrix(fields.m[:, 0]) @ teacher + fields.bias
-        omega = mean + self.matrix(fields.spread**0.5) @ normals
-        if self.argmax and self.feels_bias:
-            omega -= self.projectors[1] @ (mean - fields.bias)
+        omega = mean + side * self.matrix(fields.spread**0.5) @ normals
         return Nodes(omega, labels, weights, teacher * weights)
 
     def forces(self, fields: Fields) -> Forces:
-        forces = self.forces_at(self._nodes(fields), fields)
-        signal = forces.signal + fields.m * forces.stiffness[:, None]
-        if self.argmax:
-            signal[1:] = 0
-        return forces._replace(signal=signal)
+        nodes = self._nodes(fields)
+        if not self.smooth:
+            pairs = zip(nodes, self._nodes(fields, -1), strict=True)
+            nodes = Nodes(*(np.concatenate(pair, axis=-1) for pair in pairs))
+            nodes = nodes._replace(weights=nodes.weights / 2, scores=nodes.scores / 2)
+        forces, force = self.forces_at(nodes, fields)
+        if not self.smooth:
+            # Stein's lemma gives V̂ from g alone, which is continuous where its derivative is not.
+            normals = self.projectors @ np.hstack([self.draw.normals, -self.draw.normals])
+            fall = -np.sum(normals * force, axis=1) @ nodes.weights / fields.spread**0.5
+            forces = forces._replace(stiffness=fall / (np.sum(normals**2, axis=1) @ nodes.weights))
+        return forces._replace(signal=forces.signal + fields.m * forces.stiffness[:, None])
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         nodes = self._nodes(fields)
@@ -194,7 +202,7 @@ class GriddedClasses(Symmetric):
         return Nodes(parts[0], parts[1], weights, parts[2]), shape[1:]
 
     def forces(self, fields: Fields) -> Forces:
-        return self.forces_at(self._nodes(fields)[0], fields)
+        return self.forces_at(self._nodes(fields)[0], fields)[0]
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         trained = bool(fields.response[0])

@@ -14,7 +14,7 @@ from quenched.support import checks
 from quenched.theory.statics.assembly import assemble
 from quenched.theory.statics.driver import Solver
 from quenched.theory.statics.equations import Model, Setting
-from quenched.theory.statics.observables import Values, observe
+from quenched.theory.statics.observables import Values, fresh_metrics, observe
 
 
 @float64
@@ -33,22 +33,28 @@ def erm(problem: Problem, alpha: Any) -> xr.Dataset:
     """
     checks.instance("problem", problem, Problem, "Problem(data, loss)")
     points, solve = Points(problem, alpha), point_solver()
-    result = curve_of(points, lambda index: solve(*points[index]))
+    result = curve_of(points, lambda index: solve(*points[index], True))
     return with_record(result, "theory", "erm", {"problem": problem, "alpha": points.alpha})
 
 
-def point_solver() -> Callable[[Problem, float, float, float], Values]:
-    """`solve(problem, alpha, ridge, lasso)`, where each call starts from the ones before.
+def point_solver() -> Callable[[Problem, float, float, float, bool], Values]:
+    """`solve(problem, alpha, ridge, lasso, complete)`, where each call starts from the last.
 
-    The problem's own penalties are ignored, so that changing them rebuilds nothing.
+    The problem's own penalties are ignored, so that changing them rebuilds nothing. Unless
+    `complete`, only the test metrics are computed.
     """
     solver = Solver()
     last: list[tuple[Problem, bool, Model]] = []
 
     @np.errstate(all="ignore")
-    def solve(problem: Problem, alpha: float, ridge: float, lasso: float) -> Values:
+    def solve(problem: Problem, alpha: float, ridge: float, lasso: float, complete: bool) -> Values:
         if not (last and last[0][0] is problem and last[0][1] == bool(lasso)):
             last[:] = [(problem, bool(lasso), assemble(problem, bool(lasso)))]
-        return observe(problem, solver.solve(last[0][2], Setting(alpha, ridge, lasso)))
+        solution = solver.solve(last[0][2], Setting(alpha, ridge, lasso))
+        if complete:
+            return observe(problem, solution)
+        equations = solution.equations
+        fields = equations.blurred(equations.fields(solution.x)[0])
+        return fresh_metrics(problem, equations.model.channel, fields)
 
     return solve

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quenched.numerics.continuation import Root, extrapolate, follow, jacobian_of, newton, relax
+from quenched.numerics.continuation import Root, extrapolate, follow, newton, relax
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, DivergenceError, NoMinimiserError
 from quenched.theory.statics.equations import Equations, Model, Setting
@@ -69,6 +69,12 @@ class Path:
         self._remember(model, setting, rough[1], rough[0].bias)
         return solution
 
+    def branch(self) -> "Path":
+        """A new path from the last point of this one."""
+        other = Path()
+        other._steps, other._model = self._steps[-1:], self._model
+        return other
+
     def _rough(self, model: Model, setting: Setting) -> tuple[Equations, Root]:
         """The root under the channel's first rule."""
         tolerance = _tolerance(model.channel)
@@ -125,34 +131,26 @@ class Solver:
     """A `Path` for a positive ridge, and the limit of ever smaller ones for none."""
 
     def __init__(self) -> None:
-        self._paths = [Path() for _ in range(len(_VANISHING_RIDGES) + 1)]
+        self._path = Path()
 
     def solve(self, model: Model, setting: Setting) -> Solution:
         if setting.ridge:
-            return self._paths[0].solve(model, setting)
+            return self._path.solve(model, setting)
+        path = self._path
         states: list[Floats] = []
-        for level, ridge in enumerate(_VANISHING_RIDGES, 1):
-            path = self._paths[level]
-            if level > 1 and not (path._steps and path._steps[-1].setting.alpha == last_alpha):
-                path._steps, path._model = self._paths[level - 1]._steps[-1:], model
-            if level == 1:
-                last_alpha = path._steps[-1].setting.alpha if path._steps else 0.0
+        for ridge in _VANISHING_RIDGES:
+            small = setting._replace(ridge=ridge * model.prior.least_eigenvalue)
             try:
-                solution = path.solve(
-                    model, setting._replace(ridge=ridge * model.prior.least_eigenvalue)
-                )
+                solution = path.solve(model, small)
             except ConvergenceError:
                 if len(states) < 2 or _growth(states) < 1e-2:
                     raise
                 break
+            path = path if states else path.branch()
             states.append(solution.summary())
             # The distance to the limit shrinks a hundredfold from one ridge to the next.
-            enough = max(1e-7, solution.equations.model.channel.tolerance)
-            if (
-                len(states) > 1
-                and np.abs(states[-1] - states[-2]).max()
-                <= enough * np.abs(states[-1]).max() + 1e-8
-            ):
+            allowed = model.channel.tolerance * np.abs(states[-1]).max() + 1e-8
+            if len(states) > 1 and np.abs(states[-1] - states[-2]).max() <= allowed:
                 return solution
         raise _no_limit(setting.alpha, _growth(states))
 

@@ -11,7 +11,7 @@ from quenched.model.convexity import along
 from quenched.model.functions import Program, Staged, evaluate, stage
 from quenched.model.teacher import Teacher
 from quenched.numerics.breaks import Trace, trace
-from quenched.numerics.quadrature import integrate, normal_density
+from quenched.numerics.quadrature import integrate, normal_density, panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.lines import GAUSSIAN_EDGES, Lines, Steps
 from quenched.theory.statics.scalar import BINARY, LineChannel, Nested, Outer, Staircase
@@ -82,6 +82,23 @@ def chance_positive(teacher: Teacher, clean: Floats) -> Floats:
         return np.asarray(expit(clean))
     flips = teacher.noise.probability if isinstance(teacher.noise, noises.Flip) else 0.0
     return np.where(clean > 0, 1 - flips, flips)
+
+
+def binary_nodes(teacher: Teacher) -> tuple[Floats, Floats, Floats]:
+    """ν, weight and label of a rule for averages over both, graded towards the link's breaks."""
+    norm = teacher.prior.second_moment**0.5
+    link = _trace(teacher.link, norm, binary=teacher.link_kind == "binary")
+    centres = np.r_[0, link.x[1:][link.jumps | link.corners]]
+    offsets = np.outer([-1, 1], 0.5 ** np.arange(1, 40, 2))
+    edges = np.unique(
+        np.r_[np.arange(-11, 11.1, 0.25), centres, np.add.outer(centres, offsets).ravel()]
+    )
+    nu, widths = panel_rule(edges)
+    chance = chance_positive(teacher, teacher.clean_label(norm * nu[:, None]))
+    weights = np.r_[chance, 1 - chance] * np.tile(widths * normal_density(nu), 2)
+    # A panel as narrow as the uncertainty of a break could put a node on its wrong side.
+    weights *= np.tile(widths > 1e-15, 2)
+    return np.tile(nu, 2), weights, np.repeat(BINARY, len(nu))
 
 
 def _logistic_steps(slope: float, intercept: float) -> Steps:

@@ -1,0 +1,102 @@
+"""The number of samples per dimension up to which a hyperplane separates the two labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize
+from scipy.special import ndtr
+
+from quenched.model.features import RandomFeatures, hermite_of, teacher_of
+from quenched.model.noun import require_single_numbers
+from quenched.model.source import Data
+from quenched.numerics.precision import float64
+from quenched.numerics.quadrature import normal_density
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError
+from quenched.theory.statics.assembly import ridge_of
+from quenched.theory.statics.labels import binary_nodes
+
+
+@float64
+def separability(data: Data, bias: bool = True) -> float:
+    """α* = 1/min over (s, b) of E(ξ − label·(s·ν + b))₊², or inf if every sample is separable.
+
+    ν is the input along the teacher or the clusters' axis, in units of the noise, and ξ is
+    standard normal. Below α* the hinge loss reaches zero and the logistic loss has no minimiser.
+    """
+    checks.instance("data", data, Data, "data.TwoClusters(variance=1.0)")
+    bias = checks.flag("bias", bias)
+    require_single_numbers(data, "separability")
+    teacher, classes = teacher_of(data), data.classes()
+    if classes is not None:
+        centres = classes.centres[:, 0] * (data.prior.second_moment / data.input_variance) ** 0.5
+        return _threshold(
+            classes.weights, classes.labels, centres, lambda s: (1 + s * s, 2 * s), bias
+        )
+    assert teacher is not None
+    if teacher.label_kind != "binary" or teacher.directions > 1:
+        raise UnsupportedError(
+            "separability needs labels ±1 from clusters or from a teacher with one direction. "
+            "For others, look for where the train_loss of theory.erm with losses.hinge leaves zero."
+        )
+    prior = ridge_of(data)
+    if isinstance(data, RandomFeatures):
+        bias = bias or hermite_of(data).mean != 0
+    if isinstance(data, RandomFeatures) and data.width_ratio == np.inf and hermite_of(data).rest:
+        return np.inf
+    # With no penalty the weights span everything, so only the best linear predictor of ν counts.
+    gains = prior.gains(1.0, 1e-14 * prior.least_eigenvalue)
+    explained, weights_per_input = (
+        gains.overlap,
+        _rank(data, prior.fractions @ (prior.eigenvalues > 0)),
+    )
+    nu, weights, labels = binary_nodes(teacher.staged())
+    if weights[labels > 0].sum() * weights[labels < 0].sum() == 0 and bias:
+        return np.inf
+    if explained > 1 - 1e-12 and _splits(nu[weights > 0], labels[weights > 0], bias):
+        return np.inf
+    unseen = max(1 - explained, 0)
+    threshold = _threshold(
+        weights, labels, explained**0.5 * nu, lambda s: (1 + unseen * s * s, 2 * unseen * s), bias
+    )
+    return float(weights_per_input * threshold)
+
+
+def _rank(data: Data, inputs: float) -> float:
+    """The number of independent covariates, over d."""
+    if not isinstance(data, RandomFeatures):
+        return inputs
+    return data.width_ratio if hermite_of(data).rest else min(data.width_ratio, inputs)
+
+
+def _splits(nu: Floats, labels: Floats, bias: bool) -> bool:
+    """Whether one threshold on ν, which without a bias has to be zero, gives the labels."""
+    if not bias:
+        return len(np.unique(labels * np.sign(nu))) == 1
+    return int(np.count_nonzero(np.diff(labels[np.argsort(nu)]))) == 1
+
+
+def _threshold(
+    weights: Floats,
+    labels: Floats,
+    means: Floats,
+    variance: Callable[[float], tuple[float, float]],
+    bias: bool,
+) -> float:
+    """For margins that are Gaussian, with mean label·(s·means + b) and variance `variance(s)`."""
+
+    def log_shortfall(parameters: Floats) -> tuple[float, Floats]:
+        s, b = parameters
+        total, growth = variance(s)
+        k = -labels * (s * means + b * bias) / total**0.5
+        tail, density = ndtr(k), normal_density(k)
+        value = total * (weights @ ((1 + k * k) * tail + k * density)) + 1e-300
+        pulls = -2 * total**0.5 * weights * labels * (k * tail + density)
+        slopes = [pulls @ means + growth * (weights @ tail), pulls.sum() * bias]
+        return np.log(value), np.array(slopes) / value
+
+    found = optimize.minimize(
+        log_shortfall, np.zeros(2), jac=True, method="BFGS", options={"gtol": 1e-10}
+    )
+    return float(np.exp(-found.fun)) if found.fun > -680 else np.inf
