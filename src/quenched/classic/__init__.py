@@ -1,1 +1,5 @@
 """The classical models of the field, each with a finite-size twin."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,16 @@
+from .annealing import anneal as anneal
+from .ferromagnet import curie_weiss as curie_weiss
+from .ferromagnet import curie_weiss_potential as curie_weiss_potential
+from .ferromagnet import simulate_curie_weiss as simulate_curie_weiss
+from .hopfield_network import hopfield_recall as hopfield_recall
+from .hopfield_network import simulate_hopfield as simulate_hopfield
+from .hopfield_theory import hopfield as hopfield
+from .hopfield_theory import hopfield_capacity as hopfield_capacity
+from .hopfield_theory import hopfield_mixture as hopfield_mixture
+from .perceptron_samples import simulate_gardner as simulate_gardner
+from .perceptron_samples import simulate_gardner_volume as simulate_gardner_volume
+from .perceptron_theory import cover_probability as cover_probability
+from .perceptron_theory import gardner_capacity as gardner_capacity
+from .perceptron_theory import gardner_volume as gardner_volume
+from .pspin_samples import simulate_pspin as simulate_pspin
+from .pspin_theory import pspin as pspin

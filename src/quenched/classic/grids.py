@@ -1,0 +1,67 @@
+"""Arguments that may be lists, each of which becomes a dimension, and seeds run over them."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.results.dataset import summarise
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.progress import progress
+
+MAX_POINTS = 10**6
+MAX_SEEDS = 100_000
+
+
+class Grid:
+    """Every combination of checked numbers and arrays, flattened into one column for each."""
+
+    def __init__(self, **axes: Any) -> None:
+        self.axes = axes
+        self.dims = [name for name, values in axes.items() if np.ndim(values)]
+        self.shape = [len(axes[name]) for name in self.dims]
+        checks.integer("The number of points", int(np.prod(self.shape)), at_most=MAX_POINTS)
+        self.columns: list[Floats] = [x.ravel() for x in np.meshgrid(*axes.values(), indexing="ij")]
+
+    def result(self, **columns: Any) -> xr.Dataset:
+        variables = {name: (self.dims, np.reshape(x, self.shape)) for name, x in columns.items()}
+        return xr.Dataset(variables, self._coords())
+
+    def simulate(
+        self,
+        run: Callable[..., Mapping[str, Any]],
+        runs: "Runs",
+        inner: tuple[str, ...] = (),
+    ) -> xr.Dataset:
+        """`run(rng, *point)` for each point and seed. Its arrays have the dimensions `inner`."""
+        points, found = list(enumerate(zip(*self.columns, strict=True))), []
+        with progress("simulate", len(points) * runs.seeds) as advance:
+            for repeat, (index, point) in itertools.product(range(runs.seeds), points):
+                found.append(run(np.random.default_rng([runs.seed, index, repeat]), *point))
+                advance(1)
+        variables = {}
+        for name, first in found[0].items():
+            shape = (runs.seeds, *self.shape, *np.shape(first))
+            dims = ("seed", *self.dims, *inner[: np.ndim(first)])
+            variables[name] = dims, np.reshape([each[name] for each in found], shape)
+        return summarise(xr.Dataset(variables, self._coords()), runs.per_seed)
+
+    def _coords(self) -> dict[str, Any]:
+        return {name: np.array(values) for name, values in self.axes.items()}
+
+
+class Runs:
+    """The arguments that every twin adds to its theory's."""
+
+    def __init__(self, d: Any, seeds: Any, seed: Any, per_seed: Any) -> None:
+        self.d = checks.integer("d", d, at_least=2)
+        self.seeds = checks.integer("seeds", seeds, at_least=1, at_most=MAX_SEEDS)
+        self.seed = checks.integer("seed", seed)
+        self.per_seed = checks.flag("per_seed", per_seed)
+
+
+def check_temperature(temperature: Any) -> Any:
+    return checks.number_or_array("temperature", temperature, at_least=0)

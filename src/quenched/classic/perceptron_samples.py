@@ -1,0 +1,143 @@
+"""Real perceptrons on random samples: whether they can be stored, and by how many weights."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import linprog, nnls
+
+from quenched.classic.grids import Grid, Runs
+from quenched.classic.perceptron_theory import check_margin
+from quenched.results.dataset import report_failures, with_record
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import ConvergenceError, NoMinimiserError, QuenchedError
+
+MAX_VOLUME_DIMENSION = 200
+_WALKERS = 128
+
+
+def simulate_gardner(
+    alpha: Any, margin: float = 0, *, d: int, seeds: int, seed: int = 0, per_seed: bool = False
+) -> xr.Dataset:
+    """The `probability` that round(alpha·d) Gaussian samples with random labels can be stored.
+
+    At zero margin a linear program decides. A positive margin involves the norm of the weights, so
+    it takes a least-distance program.
+    """
+    grid, margin, runs = _checked(alpha, margin, d, seeds, seed, per_seed)
+
+    def run(rng: np.random.Generator, alpha: float) -> Any:
+        samples = rng.standard_normal((round(alpha * d), d))
+        stored = _best_margin(samples) >= margin if margin else _separable(samples)
+        return {"probability": float(stored)}
+
+    arguments = {**grid.axes, "margin": margin, **vars(runs)}
+    return with_record(grid.simulate(run, runs), "simulate", "gardner", arguments)
+
+
+def simulate_gardner_volume(
+    alpha: Any, margin: float = 0, *, d: int, seeds: int, seed: int = 0, per_seed: bool = False
+) -> xr.Dataset:
+    """`log_volume` and `q`, from walkers on the sphere whose margin is raised level by level."""
+    grid, margin, runs = _checked(alpha, margin, d, seeds, seed, per_seed)
+    checks.integer("d", d, at_least=3, at_most=MAX_VOLUME_DIMENSION)
+    failures: dict[float, QuenchedError] = {}
+
+    def run(rng: np.random.Generator, alpha: float) -> Any:
+        samples = rng.standard_normal((round(alpha * d), d))
+        if alpha not in failures and _best_margin(samples) <= margin + 1e-7:
+            failures[alpha] = NoMinimiserError(
+                f"No weights store one of the sets drawn at alpha={alpha:g}, so its volume is zero. "
+                "Stay further below the capacity, or raise d."
+            )
+        if alpha in failures:
+            return {"q": np.nan, "log_volume": np.nan}
+        return _volume(samples, margin, rng)
+
+    result = grid.simulate(run, runs)
+    errors = [failures.get(value) for value in grid.columns[0]]
+    if all(errors):
+        raise next(iter(failures.values()))
+    result["status"] = grid.result(status=report_failures("alpha", grid.columns[0], errors)).status
+    arguments = {**grid.axes, "margin": margin, **vars(runs)}
+    return with_record(result, "simulate", "gardner_volume", arguments)
+
+
+def _checked(alpha: Any, margin: Any, *settings: Any) -> tuple[Grid, float, Runs]:
+    grid, runs = Grid(alpha=checks.number_or_array("alpha", alpha, above=0)), Runs(*settings)
+    if round(np.min(alpha) * runs.d) < 1:
+        raise ValueError(f"alpha={np.min(alpha):g} at d={runs.d} leaves no samples. Raise either.")
+    checks.memory(200.0 * np.max(alpha) * runs.d**2, f"A perceptron of {runs.d:,}", "Lower d.")
+    return grid, check_margin(margin), runs
+
+
+def _separable(samples: Floats) -> bool:
+    """Gordan's alternative: weights exist unless a convex mix of the samples is zero."""
+    n, d = samples.shape
+    # Maximising the total of a bounded mix is always feasible, which solvers settle reliably.
+    found = linprog(-np.ones(n), A_eq=samples.T, b_eq=np.zeros(d), bounds=(0, 1))
+    if not found.success:
+        raise ConvergenceError(f"The linear program failed: {found.message}")
+    return bool(found.fun > -0.5)
+
+
+def _best_margin(samples: Floats) -> float:
+    """The distance from the origin to the samples' convex hull."""
+    n, d = samples.shape
+    mix, _ = nnls(np.vstack([samples.T, np.ones(n)]), np.r_[np.zeros(d), 1], maxiter=100 * n)
+    return float(np.linalg.norm(mix @ samples) / mix.sum())
+
+
+def _volume(samples: Floats, margin: float, rng: np.random.Generator) -> dict[str, float]:
+    """Keep the better half of the walkers, copy them, let them spread out, and repeat."""
+    d = samples.shape[1]
+    walkers = rng.standard_normal((_WALKERS, d))
+    walkers /= np.linalg.norm(walkers, axis=1, keepdims=True)
+    log_volume, level = 0.0, -np.inf
+    while level < margin:
+        worst = (walkers @ samples.T).min(axis=1)
+        level = min(float(np.sort(worst)[_WALKERS // 2 - 1]), margin)
+        survivors = rng.permutation(walkers[worst > level])
+        log_volume += np.log(len(survivors) / _WALKERS)
+        walkers = np.resize(survivors, walkers.shape)
+        spread = np.sqrt(np.var(walkers, axis=0).sum())
+        for _ in range(3):
+            walkers = _bounce(walkers, samples, level, spread * rng.uniform(0.5, 1.5), rng)
+    mean = walkers.mean(axis=0)
+    return {"q": (_WALKERS * mean @ mean - 1) / (_WALKERS - 1), "log_volume": log_volume / d}
+
+
+def _bounce(
+    start: Floats, samples: Floats, level: float, length: float, rng: np.random.Generator
+) -> Floats:
+    """Follow great circles, reflecting off the constraints. This keeps the uniform measure."""
+
+    def tangent(vectors: Floats, at: Floats) -> Floats:
+        vectors = vectors - at * np.sum(vectors * at, axis=1, keepdims=True)
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+    end, moving = start.copy(), np.arange(len(start))
+    w, v, left = (
+        start,
+        tangent(rng.standard_normal(start.shape), start),
+        np.full(len(start), length),
+    )
+    # A walker that is caught in a corner stays where it was.
+    for _ in range(20 * len(samples) + 100):
+        height, speed = w @ samples.T, v @ samples.T
+        ratio = level / np.sqrt(height**2 + speed**2)
+        times = np.arctan2(speed, height) + np.arccos(np.clip(ratio, -1, 1))
+        times[ratio <= -1] = np.inf
+        wall = times.argmin(axis=1)
+        time = np.clip(times[np.arange(len(w)), wall], 0, left)[:, None]
+        w, v = w * np.cos(time) + v * np.sin(time), v * np.cos(time) - w * np.sin(time)
+        left = left - time[:, 0]
+        going = left > 0
+        end[moving[~going]] = w[~going]
+        if not going.any():
+            break
+        w, v, left, moving = w[going], v[going], left[going], moving[going]
+        normal = tangent(samples[wall[going]], w)
+        v = v - 2 * normal * np.sum(v * normal, axis=1, keepdims=True)
+    return np.asarray(end / np.linalg.norm(end, axis=1, keepdims=True))

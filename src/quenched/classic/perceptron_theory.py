@@ -1,0 +1,86 @@
+"""Gardner's perceptron: weights with ‖w‖² = d, and y·x·w/√d ≥ margin on alpha·d random samples."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import brentq
+from scipy.special import erfcx, log_ndtr, ndtr
+from scipy.stats import binom
+
+from quenched.classic.grids import Grid
+from quenched.results.dataset import over_alpha, with_record
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import NoMinimiserError, UnsupportedError
+
+
+def gardner_capacity(margin: float = 0) -> float:
+    """The most samples per dimension that can be stored: 1/E[(ξ + margin)₊²]."""
+    k = check_margin(margin)
+    return float(1 / ((1 + k**2) * ndtr(k) + k * np.exp(-(k**2) / 2) / np.sqrt(2 * np.pi)))
+
+
+def gardner_volume(alpha: Any, margin: float = 0) -> xr.Dataset:
+    """`log_volume`, the log of the sphere's share that stores the samples, over d.
+
+    It is the minimum over `q`, the overlap of two solutions, of
+    α·E ln Φ((√q ξ − margin)/√(1 − q)) + q/(2(1 − q)) + ln(1 − q)/2.
+    """
+    alpha, margin = checks.number_or_array("alpha", alpha, at_least=0), check_margin(margin)
+    capacity = gardner_capacity(margin)
+
+    def load(log_odds: float) -> float:
+        """The alpha at which q/(1 − q) = exp(log_odds) is stationary."""
+        odds = np.exp(log_odds)
+        u, weights = _nodes(odds, margin)
+        return float(odds / (weights @ (2 / np.pi / erfcx(-np.minimum(u, 20) / np.sqrt(2)) ** 2)))
+
+    def solve(_: int, alpha: float) -> xr.Dataset:
+        if alpha >= capacity * (1 - 1e-12):
+            raise NoMinimiserError(
+                f"alpha={alpha:g} is not below the capacity {capacity:.6g} at margin={margin:g}, "
+                "so no weights store the samples. Lower alpha or the margin."
+            )
+        odds = 0.0
+        if alpha > load(-80):
+            odds = np.exp(brentq(lambda x: load(x) - alpha, -80, 40, xtol=1e-13))
+        u, weights = _nodes(odds, margin)
+        log_volume = alpha * weights @ log_ndtr(u) + (odds - np.log1p(odds)) / 2
+        return xr.Dataset({"q": odds / (1 + odds), "log_volume": log_volume})
+
+    arguments = {"alpha": alpha, "margin": margin}
+    return with_record(over_alpha(alpha, solve), "classic", "gardner_volume", arguments)
+
+
+def cover_probability(alpha: Any, d: int) -> xr.Dataset:
+    """Cover's exact `probability` that n = round(alpha·d) samples can be stored at zero margin.
+
+    It is 2^(1−n)·Σ C(n − 1, k), over k < d.
+    """
+    grid = Grid(alpha=checks.number_or_array("alpha", alpha, at_least=0))
+    d = checks.integer("d", d, at_least=1)
+    n = np.round(grid.columns[0] * d)
+    result = grid.result(probability=binom.cdf(d - 1, np.maximum(n - 1, 0), 0.5))
+    return with_record(result, "classic", "cover_probability", {**grid.axes, "d": d})
+
+
+def check_margin(margin: Any) -> float:
+    value = checks.number("margin", margin)
+    if value < 0:
+        raise UnsupportedError(
+            f"margin={value:g} is negative. The constraints are then not convex, and replica "
+            "symmetry, on which these results rest, fails. Use a margin of at least 0."
+        )
+    return value
+
+
+def _nodes(odds: float, margin: float) -> tuple[Floats, Floats]:
+    """A rule for u = (√q ξ − margin)/√(1 − q), with panels that shrink towards the kink at 0."""
+    slope, offset = np.sqrt(odds), margin * np.sqrt(1 + odds)
+    near_kink = (offset + np.sinh(np.arange(-50, 8) / 2)) / max(slope, 1e-100)
+    edges = np.unique(np.clip(np.r_[np.arange(-12, 13), near_kink], -12, 12))
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    half = np.diff(edges)[:, None] / 2
+    xi = (edges[:-1, None] + half * (nodes + 1)).ravel()
+    return slope * xi - offset, (half * weights).ravel() * np.exp(-(xi**2) / 2) / np.sqrt(2 * np.pi)
