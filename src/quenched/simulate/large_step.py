@@ -1,0 +1,177 @@
+"""One large gradient step on a real wide network, then a ridge readout on new samples."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+from scipy.linalg import cho_factor, cho_solve
+
+from quenched.model.functions import Staged
+from quenched.model.label_moments import OneStep, prepare_one_step
+from quenched.model.teacher import Teacher
+from quenched.numerics.precision import float64
+from quenched.results.dataset import (
+    check_alpha,
+    drop_single_unit,
+    over_alpha,
+    summarise,
+    with_record,
+)
+from quenched.simulate.samples import World, check_runs, make_world, sample_count
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import DivergenceError
+from quenched.support.progress import progress
+
+_BLOCK = 512
+_TEST_SAMPLES = 4096
+
+
+@float64
+def one_step(
+    data: Teacher,
+    activation: Callable[..., Any],
+    width_ratio: float,
+    learning_rate: float,
+    alpha: Any,
+    ridge: float = 0.1,
+    *,
+    d: int,
+    seeds: int,
+    seed: int = 0,
+    per_seed: bool = False,
+) -> xr.Dataset:
+    """The twin of `theory.one_step`, which also gives the readout's `test_error` and `test_mse`.
+
+    `specialisation` is the share of the differences between units that lies along each direction.
+    It is of order 1/d while n ~ d, when all units learn the same thing, and of order one at n ~ d².
+    Samples are streamed, so memory does not grow with `alpha`.
+    """
+    alpha = check_alpha(alpha)
+    step = prepare_one_step(data, activation, width_ratio, learning_rate, ridge)
+    d, seeds, seed = check_runs(data, d, seeds, seed, per_seed)
+    sample_count(float(np.min(alpha)), d)
+    width = round(step.width_ratio * d)
+    if width < 2:
+        raise ValueError(f"width_ratio={width_ratio:g} at d={d} leaves under two units. Raise one.")
+    checks.memory(40.0 * width * (width + d), f"A layer of {width:,} units", "Lower d.")
+
+    with progress("one_step", np.size(alpha) * seeds) as advance:
+
+        def solve(index: int, value: float) -> xr.Dataset:
+            runs = []
+            for repeat in range(seeds):
+                rng = np.random.default_rng([seed, index, repeat])
+                runs.append(_run(step, d, width, sample_count(value, d), rng))
+                advance(1)
+            stacked = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
+            dims = ("seed", "direction")
+            return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stacked.items()})
+
+        result = summarise(over_alpha(alpha, solve), per_seed)
+    result["test_mse_bound"] = xr.full_like(result.status, step.bound, float)
+    result["test_mse_bound_stderr"] = xr.full_like(result.status, step.bound_stderr, float)
+    arguments = {
+        "data": data,
+        "activation": activation,
+        "width_ratio": step.width_ratio,
+        "learning_rate": step.learning_rate,
+        "alpha": alpha,
+        "ridge": step.ridge,
+        "d": d,
+        "seeds": seeds,
+        "seed": seed,
+    }
+    return with_record(drop_single_unit(result), "simulate", "one_step", arguments)
+
+
+def _run(step: OneStep, d: int, width: int, n: int, rng: np.random.Generator) -> dict[str, Any]:
+    world = make_world(step.data, d, rng)
+    before = rng.standard_normal((d, width))
+    before *= np.sqrt(d) / np.linalg.norm(before, axis=0)
+    signs = (-1.0) ** np.arange(width)
+    after = before - step.learning_rate * signs * _gradient(step, world, before, signs, n, rng)
+    aligned = signs * after
+    m, q = aligned.mean(axis=1) @ world.teacher / d, np.mean(after**2)
+    differences = aligned - aligned.mean(axis=1, keepdims=True)
+    norms = np.linalg.norm(world.teacher, axis=0)
+    along = np.sum((world.teacher.T @ differences) ** 2, axis=1) / np.maximum(norms, 1e-150) ** 2
+    (mse, error), (unmoved_mse, _) = _readout_errors(step, world, [after, before], n, rng)
+    return {
+        "m": m,
+        "q": q,
+        "cosine": m / np.sqrt(q * step.data.prior.second_moment),
+        "specialisation": along / np.sum(differences**2),
+        "test_error": error if step.data.label_kind == "binary" else mse,
+        "test_mse": mse,
+        "random_features_test_mse": unmoved_mse,
+    }
+
+
+def _blocks(world: World, n: int, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats, int]]:
+    """Rows and labels, padded with zeros to one size, and how many are real."""
+    for start in range(0, n, _BLOCK):
+        count = min(_BLOCK, n - start)
+        rows, labels = world.draw(rng, count)
+        yield np.pad(rows, [(0, _BLOCK - count), (0, 0)]), labels, count
+
+
+def _gradient(
+    step: OneStep, world: World, weights: Floats, signs: Floats, n: int, rng: np.random.Generator
+) -> Floats:
+    """Σ residual·σ′(h)·x/√d for the output b + Σ s_k·σ(h_k)/p, where b centres the residuals."""
+    weighted, plain, offset, total = np.zeros_like(weights), np.zeros_like(weights), None, 0.0
+    for rows, labels, count in _blocks(world, n, rng):
+        values, slopes = (np.asarray(x)[:count] for x in _activate(step.activation, rows @ weights))
+        residuals = values @ signs / len(signs) - labels
+        # The mean is known only at the end, and a first guess keeps its correction small.
+        offset = residuals.mean() if offset is None else offset
+        weighted += rows[:count].T @ ((residuals - offset)[:, None] * slopes)
+        total += np.sum(residuals - offset)
+        if n > _BLOCK:
+            plain += rows[:count].T @ slopes
+    return weighted - total / n * plain
+
+
+def _readout_errors(
+    step: OneStep, world: World, layers: list[Floats], n: int, rng: np.random.Generator
+) -> list[tuple[float, float]]:
+    """For each first layer, the squared error and the error rate of a ridge fit with a bias."""
+    width = layers[0].shape[1]
+
+    def features(rows: Floats, count: int, weights: Floats) -> Floats:
+        values = np.asarray(_activate(step.activation, rows @ weights)[0])[:count]
+        if not (abs(values) < 1e100).all():
+            raise DivergenceError("The features overflow after the step. Lower learning_rate.")
+        return np.column_stack([values / np.sqrt(width), np.ones(count)])
+
+    grams = [np.diag(np.r_[np.full(width, step.ridge), 0]) for _ in layers]
+    targets = np.zeros((len(layers), width + 1))
+    for rows, labels, count in _blocks(world, n, rng):
+        for weights, gram, target in zip(layers, grams, targets, strict=True):
+            design = features(rows, count, weights)
+            gram += design.T @ design
+            target += labels @ design
+    try:
+        readouts = [cho_solve(cho_factor(g), t) for g, t in zip(grams, targets, strict=True)]
+    except np.linalg.LinAlgError as error:
+        raise DivergenceError(
+            "The features are so large that the ridge is lost in rounding. "
+            "Lower learning_rate or raise ridge."
+        ) from error
+    sums = np.zeros((len(layers), 2))
+    for rows, labels, count in _blocks(world, _TEST_SAMPLES, rng):
+        for weights, readout, total in zip(layers, readouts, sums, strict=True):
+            outputs = features(rows, count, weights) @ readout
+            total += np.sum((outputs - labels) ** 2), np.sum(1 - np.sign(outputs * labels)) / 2
+    return [(mse, error) for mse, error in sums / _TEST_SAMPLES]
+
+
+@jax.jit
+def _activate(activation: Staged, h: Array) -> tuple[Array, Array]:
+    both = jax.value_and_grad(lambda x: jnp.asarray(activation(x), h.dtype))
+    return jax.vmap(jax.vmap(both))(h)  # type: ignore[no-any-return]

@@ -1,0 +1,103 @@
+"""Weighted points that stand for one fresh sample."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from quenched.model.noise import AddedNoise
+from quenched.model.problem import Problem
+from quenched.numerics.lattice import lattice
+from quenched.support.checks import Floats
+
+
+class Samples(NamedTuple):
+    causes: Floats
+    """(direction + unit, point): x·W*/√d in units of `field_scale`, then standard normals."""
+    labels: Floats
+    noise: Floats
+    """The part of each label that was added to the link."""
+    weights: Floats
+
+
+def field_scale(problem: Problem) -> Floats:
+    """The symmetric root of the covariance of x·W*/√d within a cluster."""
+    values, axes = np.linalg.eigh(problem.data.gram())
+    return np.asarray(axes * np.sqrt(problem.data.input_variance * np.maximum(values, 0)) @ axes.T)
+
+
+def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samples:
+    """A lattice of `count` points for each cluster, or each mirror image, of a staged problem."""
+    data, directions = problem.data, problem.data.directions
+    noise, label_size = getattr(data, "noise", None), math.prod(data.label_shape)
+    added = isinstance(noise, AddedNoise)
+    size = directions + problem.units
+    uniforms = lattice(rng, size + label_size, count)
+    # A wider Gaussian, reweighted, makes the integrand fade at the cube's faces, and so periodic.
+    widened = size + added * label_size
+    scale = 1 + min(1, 3 / widened, 24 / widened**2)
+    normals = scale * ndtri(uniforms[:widened])
+    weights = np.exp(-(1 - scale**-2) * np.sum(normals**2, axis=0) / 2)
+    chances = np.clip(ndtr(normals[size:]), 1e-16, 1 - 1e-16) if added else uniforms[size:]
+    chances = chances.T.reshape(count, *data.label_shape)
+    weights = _match_moments(weights, [*normals[:size], *_standard_noise(problem, chances)])
+    offsets = noise.sample(chances) if isinstance(noise, AddedNoise) else 0 * chances
+    z, draws, root = normals[:directions], normals[directions:size], field_scale(problem)
+    if classes := data.classes():
+        shifts = classes.centres @ root / data.input_variance
+        cases = [
+            (z + shift[:, None], np.full(count, label), share)
+            for share, shift, label in zip(classes.weights, shifts, classes.labels, strict=True)
+        ]
+    else:
+        images = [signs[:, None] * z for signs in _mirrors(problem, root)]
+        cases = [(z, data.label(z.T @ root, chances), 1 / len(images)) for z in images]
+    return Samples(
+        np.hstack([np.vstack([z, draws]) for z, _, _ in cases]),
+        np.concatenate([labels for _, labels, _ in cases]),
+        np.concatenate([offsets] * len(cases)),
+        np.concatenate([share * weights for _, _, share in cases]),
+    )
+
+
+def _mirrors(problem: Problem, root: Floats) -> list[Floats]:
+    """The identity and, if the label is even in some directions, the signs that flip them.
+
+    Points without that symmetry would supply an overlap of their own, which then grows.
+    """
+    data, rng = problem.data, np.random.default_rng(0)
+    z, chances = rng.standard_normal((256, data.directions)), rng.random((256, *data.label_shape))
+    labels, same = data.label(z @ root, chances), np.ones(data.directions)
+
+    def is_symmetry(signs: Floats) -> bool:
+        return bool(np.allclose(data.label(z * signs @ root, chances), labels))
+
+    if is_symmetry(-same):
+        return [same, -same]
+    even = [is_symmetry(signs) for signs in 1 - 2 * np.eye(data.directions)]
+    return [same, np.where(even, -1.0, 1.0)] if any(even) else [same]
+
+
+def _standard_noise(problem: Problem, chances: Floats) -> Floats:
+    noise = getattr(problem.data, "noise", None)
+    if isinstance(noise, AddedNoise):
+        mean, variance = noise.moments()
+        if 0 < variance < np.inf:
+            return np.atleast_2d((noise.sample(chances).T - mean) / np.sqrt(variance))
+    return np.zeros((0, len(chances)))
+
+
+def _match_moments(weights: Floats, variables: list[Floats]) -> Floats:
+    """The nearest weights under which the variables have mean 0 and covariance I exactly."""
+    rows = np.array([np.ones_like(weights), *variables])
+    first, second = np.triu_indices(len(rows))
+    weights = weights / weights.sum()
+    if len(weights) < 8 * len(first):
+        return weights
+    products = rows[first] * rows[second]
+    missing = (first == second) - products @ weights
+    shift = np.linalg.lstsq(products * weights @ products.T, missing)[0]
+    matched = weights * (1 + shift @ products)
+    # Rare outliers that the points have missed cannot be made up for by weights.
+    return np.asarray(matched if np.abs(matched - weights).sum() < 0.2 else weights)

@@ -1,0 +1,208 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_agree, compilations
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+
+import quenched as qn
+
+NAMES = ["m", "q", "test_error", "test_loss"]
+
+
+def erf(h):
+    return jax.scipy.special.erf(h / np.sqrt(2))
+
+
+def committee(activation, units=2, noise=None, **network):
+    teacher = qn.data.Teacher(lambda z: jnp.sum(activation(z)), units, noise=noise)
+    return qn.Problem(
+        teacher, qn.losses.square, qn.networks.TwoLayer(activation, np.ones(units), **network)
+    )
+
+
+def closed_form_committee(m, q, rate, times):
+    """Saad and Solla's arcsine formulas, for K units that learn K orthonormal ones."""
+    k = len(m)
+    signs = np.r_[np.ones(k), -np.ones(k)]
+
+    def error_squared(c):
+        scale = np.sqrt(1 + np.diag(c))
+        return 2 / np.pi * signs @ np.arcsin(c / np.outer(scale, scale)) @ signs
+
+    def tilted(c, units):
+        # A factor erf′(h) narrows the Gaussian, at the price of a determinant.
+        block = np.eye(len(units)) + c[np.ix_(units, units)]
+        mass = (2 / np.pi) ** (len(units) / 2) / np.sqrt(np.linalg.det(block))
+        return mass, c - c[:, units] @ np.linalg.solve(block, c[units])
+
+    def covariance(vector):
+        m, q = vector.reshape(2, k, k)
+        return np.block([[q, m], [m.T, np.eye(k)]])
+
+    def velocity(_, vector):
+        c, pull, noise = covariance(vector), np.zeros((k, 2 * k)), np.zeros((k, k))
+        for i in range(k):
+            mass, narrow = tilted(c, [i])
+            pull[i] = mass * narrow @ (signs * np.sqrt(2 / np.pi / (1 + np.diag(narrow))))
+            for j in range(k):
+                mass, narrow = tilted(c, [i, j])
+                noise[i, j] = mass * error_squared(narrow)
+        dq = -rate * (pull[:, :k] + pull[:, :k].T) + rate**2 * noise
+        return np.r_[-rate * pull[:, k:].ravel(), dq.ravel()]
+
+    start = np.r_[m.ravel(), q.ravel()]
+    path = solve_ivp(velocity, (0, times[-1]), start, t_eval=times, rtol=1e-8, atol=1e-11).y.T
+    errors = np.array([error_squared(covariance(vector)) for vector in path])
+    return *path.reshape(-1, 2, k, k).swapaxes(0, 1), errors
+
+
+@pytest.mark.parametrize(("units", "asymmetry", "end"), [(2, 1e-4, 600), (3, 0.05, 200)])
+def test_erf_committee_follows_the_closed_form_through_its_plateau(units, asymmetry, end):
+    start, times = asymmetry * np.eye(units), np.linspace(0, end, 21)
+    init = qn.Init(0.5, start)
+    theory = qn.theory.online(committee(erf, units), qn.optim.OnePass(1.0), times, init)
+    exact = closed_form_committee(start, start @ start.T + 0.5 * np.eye(units), 1.0, times)
+    for name, values in zip(["m", "q", "test_error"], exact, strict=True):
+        assert (abs(theory[name] - values) < 4 * theory[f"{name}_stderr"] + 3e-4).all(), name
+    assert theory.m.isel(alpha=-1).values.diagonal().min() > 0.9
+
+
+def test_committee_plateaus_then_specialises_as_its_simulation_does():
+    arguments = committee(erf), qn.optim.OnePass(1.0), np.arange(0, 161, 10)
+    init = qn.Init(0.25, [[0.1, 0.05], [0.05, 0.1]])
+    theory = qn.theory.online(*arguments, init)
+    assert_agree(theory, qn.simulate.online(*arguments, init, d=1000, seeds=8), NAMES)
+    error, gap = theory.test_error, theory.m[:, 0, 0] - theory.m[:, 0, 1]
+    assert error.sel(alpha=30) > 0.8 * error.sel(alpha=20)
+    assert error.sel(alpha=160) < 1e-2 * error.sel(alpha=40)
+    assert gap.sel(alpha=20) < 0.2
+    assert gap.sel(alpha=160) > 0.95
+
+
+def test_units_that_start_alike_never_specialise():
+    theory = qn.theory.online(committee(erf), qn.optim.OnePass(1.5), [100, 1200], qn.Init(0.5))
+    assert_allclose(theory.m[:, 0], theory.m[:, 1], atol=1e-12)
+    assert_allclose(theory.test_error[1], theory.test_error[0], atol=1e-4)
+
+
+def test_an_even_link_keeps_zero_overlap():
+    problem = qn.Problem(qn.data.Teacher(qn.links.absolute), qn.losses.intensity, spherical=True)
+    theory = qn.theory.online(problem, qn.optim.OnePass(0.01), 3000)
+    assert theory.m == 0
+    assert qn.theory.online(problem, qn.optim.OnePass(0.01), 3000, qn.Init(1, 1e-3)).m > 0.999
+
+
+def test_linear_regression_is_exact():
+    rate, noise, times = 0.7, 0.3, np.array([3.0, 0, 1, 10, 1])
+    data = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(noise))
+    theory = qn.theory.online(qn.Problem(data, qn.losses.square), qn.optim.OnePass(rate), times)
+    floor = rate * noise / (2 - rate)
+    excess = floor + (2 - floor) * np.exp(-rate * (2 - rate) * times)
+    assert_allclose(theory.m, 1 - np.exp(-rate * times), atol=2e-5)
+    assert_allclose(theory.q - 2 * theory.m + 1, excess, atol=5e-5)
+    assert_allclose(theory.test_error, excess + noise, rtol=3e-4)
+
+
+def log_cosh(output, label, scale):
+    return jnp.logaddexp(scale * (output - label), scale * (label - output)) / scale
+
+
+CASES = {
+    "relu with a trained readout": (
+        committee(jax.nn.relu, noise=qn.noise.Gaussian(0.05), train_readout=True),
+        qn.optim.OnePass(0.3),
+        qn.Init(0.5, [[0.3, 0], [0.1, 0.2]]),
+    ),
+    "clusters, bias, ridge and momentum": (
+        qn.Problem(qn.data.TwoClusters(0.6, 0.3), qn.losses.hinge, ridge=0.2, bias=True),
+        qn.optim.OnePass(0.2, momentum=0.5),
+        qn.Init(0.3),
+    ),
+    "door": (
+        qn.Problem(qn.data.ThreeClusters(0.2), qn.losses.logistic, qn.networks.Door(0.7)),
+        qn.optim.OnePass(0.3),
+        qn.Init(0.3, 0.3),
+    ),
+    "softmax with flipped labels": (
+        qn.Problem(
+            qn.data.Teacher(qn.links.argmax, 3, noise=qn.noise.Flip(0.1)), qn.losses.cross_entropy
+        ),
+        qn.optim.OnePass(0.5),
+        qn.Init(0.2),
+    ),
+    "sphere, own loss, schedule and a prior with a mean": (
+        qn.Problem(
+            qn.data.Teacher(
+                lambda z: jnp.tanh(z[0]) + z[1] / 2, 2, qn.priors.Discrete([0, 1], [0.5, 0.5])
+            ),
+            functools.partial(log_cosh, scale=2.0),
+            spherical=True,
+        ),
+        qn.optim.OnePass(lambda alpha: 0.8 if alpha < 2 else 0.2),
+        qn.Init(overlap=[0.2, -0.1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_theory_matches_simulation(case):
+    problem, optimizer, init = CASES[case]
+    arguments = problem, optimizer, [0.5, 2, 6], init
+    theory = qn.theory.online(*arguments)
+    runs = qn.simulate.online(*arguments, d=400, seeds=16)
+    assert set(theory.data_vars) == set(runs.data_vars)
+    trained = [name for name in ("bias", "readout") if name in theory]
+    # The slack is the finite-size bias, of order 1/d.
+    assert_agree(theory, runs, NAMES + trained, slack=1 / 400)
+
+
+def test_new_numbers_compile_nothing():
+    def both(rate, ridge, alpha):
+        problem = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic, ridge=ridge)
+        qn.theory.online(problem, qn.optim.OnePass(rate), alpha)
+        qn.simulate.online(problem, qn.optim.OnePass(rate), alpha, d=50, seeds=1)
+
+    both(0.5, 0.1, 1.0)
+    with compilations() as seen:
+        both(0.4, 0.3, [0.5, 2.0])
+    assert not seen
+
+
+LINEAR = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square)
+VERBS = [qn.theory.online, functools.partial(qn.simulate.online, d=50, seeds=2)]
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_divergence_is_loud(verb):
+    with pytest.raises(qn.DivergenceError, match="learning rate"):
+        verb(LINEAR, qn.optim.OnePass(4.0), 50)
+    with pytest.warns(qn.QuenchedWarning, match="1 of 2 points"):
+        curve = verb(LINEAR, qn.optim.OnePass(4.0), [50, 0.1])
+    assert list(curve.status) == ["divergent", "ok"]
+    assert list(np.isnan(curve.q)) == [True, False]
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_refusals(verb):
+    one_pass = qn.optim.OnePass(0.5)
+    features = qn.data.RandomFeatures(LINEAR.data, jnp.tanh, 2)
+    with pytest.raises(qn.UnsupportedError, match="OnePass"):
+        verb(LINEAR, qn.optim.GD(0.1), 1)
+    with pytest.raises(qn.UnsupportedError, match="lasso"):
+        verb(qn.Problem(LINEAR.data, qn.losses.square, lasso=0.1), one_pass, 1)
+    with pytest.raises(qn.UnsupportedError, match="isotropic"):
+        verb(qn.Problem(features, qn.losses.square), one_pass, 1)
+    with pytest.raises(ValueError, match="alpha must be at least 0"):
+        verb(LINEAR, one_pass, -1)
+    with pytest.raises(ValueError, match="learning_rate must be at least 0"):
+        verb(LINEAR, qn.optim.OnePass(lambda alpha: 1 - alpha), 2)
+
+
+def test_seeds_are_reproducible_and_independent_of_the_times_asked_for():
+    run = functools.partial(qn.simulate.online, LINEAR, qn.optim.OnePass(0.5), d=40, per_seed=True)
+    first, second = run([1, 2], seeds=2), run(2, seeds=3)
+    assert_allclose(first.m.sel(alpha=2), second.m[:2], rtol=1e-12)
