@@ -41,6 +41,8 @@ class Staged:
 
 
 def name_of(function: Any) -> str:
+    if isinstance(function, Staged):
+        return name_of(function.program.function)
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))

@@ -33,7 +33,15 @@ def logistic(output: Array, label: Array) -> Array:
 
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
-    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+    small = jnp.exp(-jnp.abs(x))
+    if small.dtype != jnp.float32:
+        return jnp.maximum(x, 0) + jnp.log1p(small)
+    # ln(1 + s) = 2 artanh(s/(2 + s)). In float32 its series is exact, and faster than XLA's log1p.
+    ratio = small / (2 + small)
+    series = functools.reduce(
+        lambda total, k: total * ratio**2 + 2 / k, range(13, 0, -2), 0 * ratio
+    )
+    return jnp.maximum(x, 0) + ratio * series
 
 
 # One exponential for the slope, where differentiating the expression above takes three.

@@ -64,7 +64,7 @@ def population_metrics(
     variances, axes = np.linalg.eigh(covariance)
     spread = axes * np.sqrt(np.maximum(variances, 0))[:, None, :] @ axes.swapaxes(1, 2)
     count = len(slope)
-    on_device = jax.device_put((problem, nodes))
+    on_device = jax.device_put((problem.for_samples(), nodes))
     pieces = []
     for start in range(0, count, _STATES_PER_CALL):
         rows = np.minimum(np.arange(start, start + _STATES_PER_CALL), count - 1)
@@ -122,7 +122,7 @@ def _teacher_nodes(
 def _average(problem: Problem, nodes: _Nodes, states: tuple[Array, ...]) -> Array:
     def over_nodes(function: Callable[..., Array], h: Array, labels: Floats) -> Array:
         under_case = jax.vmap(function, in_axes=(1, None))
-        return jnp.sum(nodes.weights * jax.vmap(under_case, in_axes=(1, 0))(h, labels))
+        return jnp.ravel(jax.vmap(under_case, in_axes=(1, 0))(h, labels))
 
     def of_state(state: tuple[Array, ...]) -> Array:
         slope, spread, bias, readout = state
@@ -138,13 +138,13 @@ def _average(problem: Problem, nodes: _Nodes, states: tuple[Array, ...]) -> Arra
         positive = None
         if problem.data.label_kind == "binary" and len(mean) == 1:
             positive = problem.network.chance_positive(mean[0], spread[0, 0])
+        loss = over_nodes(partial(problem.sample_loss, readout=readout), h, nodes.labels)
+        mse = over_nodes(squared_error, h, nodes.mean_labels)
+        # Products with a matrix, because XLA makes a slow fused loop of a weighted sum.
         if positive is None:
             error = over_nodes(partial(problem.sample_error, readout=readout), h, nodes.labels)
-        else:
-            error = jnp.sum(
-                nodes.case_weights * jnp.where(nodes.labels > 0, 1 - positive, positive)
-            )
-        loss = over_nodes(partial(problem.sample_loss, readout=readout), h, nodes.labels)
-        return jnp.stack([error, loss, over_nodes(squared_error, h, nodes.mean_labels)])
+            return jnp.stack([error, loss, mse]) @ nodes.weights.ravel()
+        rate = nodes.case_weights @ jnp.where(nodes.labels > 0, 1 - positive, positive)
+        return jnp.append(rate, jnp.stack([loss, mse]) @ nodes.weights.ravel())
 
     return jnp.asarray(jax.lax.map(of_state, states))

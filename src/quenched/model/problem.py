@@ -1,6 +1,7 @@
 """A learning problem, and where its training starts."""
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -14,6 +15,13 @@ from quenched.model.noun import Noun
 from quenched.model.source import Data
 from quenched.support import checks
 from quenched.support.checks import Floats
+
+
+class _Labels(Data):
+    """Stands in for the data where only the kind of label matters."""
+
+    label_kind: str = field()
+    _static: ClassVar[tuple[str, ...]] = ("label_kind",)
 
 
 class Problem(Noun):
@@ -69,6 +77,15 @@ class Problem(Noun):
     @property
     def units(self) -> int:
         return self.network.units(self.data.label_shape)
+
+    def for_samples(self) -> "Problem":
+        """A staged copy with only what `sample_loss` and `sample_error` read.
+
+        Problems that differ in anything else then share their compiled code.
+        """
+        bare = self.staged()
+        bare._set(data=_Labels(self.data.label_kind), bias=False, spherical=False)
+        return bare
 
     def sample_loss(self, h: Array, label: Array, readout: Array) -> Array:
         """The loss of one sample, from one preactivation per unit."""

@@ -9,14 +9,16 @@ from scipy.stats import qmc
 from quenched.support.checks import Floats
 
 _BITS = 32
-MAX_LOG2_POINTS = 24
 
 
 @functools.cache
 def _plain_directions(dimensions: int, log2_points: int) -> NDArray[np.uint32]:
     """The generators of the unscrambled net, read off SciPy's points 1, 2, 4, …"""
     engine = qmc.Sobol(dimensions, scramble=False, bits=_BITS)
-    points = engine.random_base2(log2_points)[2 ** np.arange(log2_points)]
+    points = np.zeros((log2_points, dimensions))
+    engine.random(1)
+    for level in range(log2_points):
+        points[level] = engine.fast_forward(2**level - engine.num_generated).random(1)
     return np.asarray(points.T * 2.0**_BITS, np.uint32)
 
 

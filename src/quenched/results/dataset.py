@@ -143,6 +143,7 @@ def headline_quantities(results: Sequence[xr.Dataset]) -> list[str]:
             str(name)
             for name, variable in result.data_vars.items()
             if variable.dtype.kind == "f"
+            and running_dimension(result) in (None, *variable.dims)
             and not str(name).endswith(("_stderr", "_lower", "_upper"))
         ]
         for result in results

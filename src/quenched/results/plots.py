@@ -22,11 +22,14 @@ _TITLES = {
     "alpha": r"$\alpha = n/d$",
     "m": "overlap $m$",
     "q": "self-overlap $q$",
+    "decorrelation": r"decorrelation $\Delta C$",
+    "integrated_response": r"integrated response $\chi$",
     "n": "samples $n$",
     "test_mse": "test MSE",
     "weight_mse": "weight MSE",
     "weight_norm2": "squared norm per weight",
 }
+_ABSCISSAE = {"step": "time", "lag": "integrated_response"}
 _DEFINING = ("question", "problem", "data", "optimizer", "init", "branch", "alpha", "ridge")
 
 
@@ -53,8 +56,9 @@ def plot(
     if dimension is None:
         raise ValueError("plot needs a curve, and these are single points. Pass a list as alpha.")
     axes, names = _panels(curves, quantities, ax)
-    timed = dimension == "step" and all("time" in curve.coords for curve in curves)
-    abscissa = "time" if timed else dimension
+    abscissa = _ABSCISSAE.get(dimension, dimension)
+    if not all(abscissa in curve.coords for curve in curves):
+        abscissa = dimension
     groups = list(labels) if labels is not None else _differences(records, dimension)
     for panel, name in zip(axes, names, strict=True):
         colours: dict[str, str] = {}

@@ -1,0 +1,173 @@
+"""A Gaussian matrix B = Z/√d at d → ∞, revealed only along the vectors that it is applied to.
+
+Sample vectors hold N particles in float32, with ⟨g, g'⟩ = mean(g·g'). Weight vectors are float64
+coordinates in an abstract orthonormal frame. Every shape is static: a slot is free if its weight
+vector is zero, whatever stale sample vector it still holds.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Gram–Schmidt needs a second pass once less than this share of a squared norm survives the first.
+_SAFE_SHARE = 0.4
+_FLOAT32_GRAM_NOISE = 1e-6
+_SMALLEST_PIVOT = 1e-3
+_SMALLEST_SINGULAR_VALUE = 1e-13
+_TINY = 1e-60
+
+
+class Revealed(NamedTuple):
+    """Orthonormal rows with their images: y = B e and f = Bᵀ v."""
+
+    e: Array
+    y: Array
+    v: Array
+    f: Array
+
+
+def inner(rows: Array, basis: Array) -> Array:
+    """⟨rows[i], basis[j]⟩ in float64."""
+    # XLA's matrix–vector product is several times faster than its product with a thin matrix.
+    products = jnp.stack([basis @ row for row in rows]) if len(rows) <= 4 else (basis @ rows.T).T
+    return products.astype(float) / rows.shape[1]
+
+
+def combine(coefficients: Array, basis: Array) -> Array:
+    """coefficients @ basis, in the precision of the basis."""
+    coefficients = coefficients.astype(basis.dtype)
+    if len(basis) <= 4:
+        return jnp.asarray(sum(coefficients[:, k, None] * row for k, row in enumerate(basis)))
+    return (coefficients[0] @ basis)[None] if len(coefficients) == 1 else coefficients @ basis
+
+
+def factorise(gram: Array, floor: Array) -> tuple[Array, Array]:
+    """(L, W) with gram ≈ L Lᵀ, such that W @ vectors is orthonormal and vectors ≈ L @ that.
+
+    A vector whose squared residual is at most its `floor` gets a zero row in W.
+    """
+    size = len(gram)
+    index = jnp.arange(size)
+
+    def eliminate(k: int | Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rest, lower, whitener = state
+        pivot = rest[k, k]
+        scale = jnp.where(pivot > floor[k], lax.rsqrt(jnp.maximum(pivot, _TINY)), 0)
+        column, row = jnp.where(index >= k, rest[k] * scale, 0), whitener[k] * scale
+        whitener = jnp.where(index[:, None] == k, row, whitener - jnp.outer(column, row))
+        return (
+            rest - jnp.outer(column, column),
+            jnp.where(index == k, column[:, None], lower),
+            whitener,
+        )
+
+    state = gram, jnp.zeros_like(gram), jnp.eye(size)
+    if size > 2:
+        state = lax.fori_loop(0, size, eliminate, state)
+    else:
+        for k in range(size):
+            state = eliminate(k, state)
+    return state[1], state[2]
+
+
+def forward(
+    known: Revealed, u: Array, normals: Array, slot: Array, alpha: Array, resolution: Array
+) -> tuple[Revealed, Array, Array]:
+    """B u for each row of `u`, and the coordinates of `u` in the rows `e`.
+
+    What is new in `u`, unless it is below `resolution` relative to |u|, is stored from `slot` on.
+    """
+    count, particles = normals.shape
+    old = u @ known.e.T
+    old += (u - old @ known.e) @ known.e.T
+    explained = old @ known.e
+    rest = u - explained
+    new, whitener = factorise(rest @ rest.T, resolution**2 * jnp.sum(u * u, axis=1) + _TINY)
+    e = whitener @ rest
+    h = combine(old, known.y)
+
+    # The noise is made exactly orthogonal to every v and to h, and given its exact variance.
+    pair = jnp.concatenate([h, normals])
+    along_v = jnp.concatenate([explained @ known.f.T / alpha, _along_v(normals, known)])
+    gram = inner(pair, pair)
+    _, whitener = factorise(gram - along_v @ along_v.T, 1e-4 * jnp.diag(gram) + _TINY)
+    variance = 1 - _rank(known.f) / particles
+    mix = whitener[count:] * jnp.where(jnp.diag(new) > 0, jnp.sqrt(variance), 0)[:, None]
+    y = combine(mix, pair) + combine(e @ known.f.T / alpha - mix @ along_v, known.v)
+
+    known = known._replace(e=_store(known.e, e, slot), y=_store(known.y, y, slot))
+    return known, h + combine(new, y), _store(old.T, new.T, slot).T
+
+
+def backward(
+    known: Revealed, g: Array, axes: Array, slot: Array, alpha: Array, resolution: Array
+) -> tuple[Revealed, Array, Array]:
+    """Bᵀ g for each row of `g`, and the coordinates of `g` in the rows `v`.
+
+    `axes` are unit weight vectors that nothing has touched yet, one for each row.
+    """
+    count, particles = g.shape
+    old = _along_v(g, known)
+    rest = g - combine(old, known.v)
+    gram = inner(rest, rest)
+    norm2 = jnp.diag(gram) + jnp.sum(old * old, axis=1)
+    # The shift keeps this pass from deciding the rank, which float32 cannot do in one go.
+    shift = _FLOAT32_GRAM_NOISE * jnp.diag(gram) + resolution**2 / _SMALLEST_PIVOT * norm2 + _TINY
+    new, whitener = factorise(gram + jnp.diag(shift), jnp.zeros(count))
+    rough = combine(whitener, rest)
+
+    def second_pass() -> tuple[Array, Array, Array]:
+        missed = _along_v(rough, known)
+        gram = inner(rough, rough) - missed @ missed.T
+        lower, whitener = factorise(gram, jnp.full(count, _SMALLEST_PIVOT))
+        v = combine(whitener, rough - combine(missed, known.v))
+        return v, old + new @ missed, new @ lower
+
+    clean = jnp.all(jnp.diag(new) ** 2 > _SAFE_SHARE * norm2 + 2 * shift)
+    v, old, new = lax.cond(clean, lambda: (rough, old, new), second_pass)
+
+    variance = alpha * jnp.maximum(1 - alpha * _rank(known.e) / particles, 0)
+    fresh = jnp.where(jnp.diag(new) > 0, jnp.sqrt(variance), 0)[:, None] * axes
+    f = alpha * inner(v, known.y) @ known.e + fresh
+    known = known._replace(v=_store(known.v, v, slot), f=_store(known.f, f, slot))
+    coordinates = _store(old.T, new.T, slot).T
+    return known, coordinates @ known.f, coordinates
+
+
+def compress(known: Revealed, keep: Array) -> tuple[Revealed, Array]:
+    """Forget all but the span of some rows, and return those rows in the new coordinates.
+
+    keep[0] holds coordinates in the rows `e`, and keep[1] in the rows `v`.
+    """
+    norms = jnp.linalg.norm(keep, axis=2, keepdims=True)
+    unit = jnp.nan_to_num(keep / jnp.maximum(norms, _TINY), posinf=0, neginf=0)
+    # One call each: JAX spreads a batched SVD over its own threads and blocks on them, which
+    # deadlocks once every one of those threads is running a scramble.
+    spans = jnp.stack([_span(rows) for rows in unit])
+    freed = keep.shape[2] - keep.shape[1]
+
+    def rotate(span: Array, rows: Array) -> Array:
+        if rows.dtype == span.dtype:
+            return jnp.pad(span @ rows, ((0, freed), (0, 0)))
+        return _store(rows, span.astype(rows.dtype) @ rows, 0)
+
+    rotated = Revealed(*map(rotate, (spans[0], spans[0], spans[1], spans[1]), known))
+    return rotated, jnp.pad(keep @ spans.swapaxes(1, 2), ((0, 0), (0, 0), (0, freed)))
+
+
+def _span(rows: Array) -> Array:
+    _, sizes, directions = jnp.linalg.svd(rows, full_matrices=False)
+    return jnp.where(sizes[:, None] > _SMALLEST_SINGULAR_VALUE, directions, 0)
+
+
+def _along_v(rows: Array, known: Revealed) -> Array:
+    return jnp.where(jnp.any(known.f != 0, axis=1), inner(rows, known.v), 0)
+
+
+def _rank(rows: Array) -> Array:
+    return jnp.sum(jnp.any(rows != 0, axis=1))
+
+
+def _store(rows: Array, new: Array, slot: Array | int) -> Array:
+    return lax.dynamic_update_slice_in_dim(rows, new, slot, axis=0)

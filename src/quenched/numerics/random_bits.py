@@ -1,0 +1,43 @@
+"""Float32 random numbers inside compiled loops, several times faster than JAX's own."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import ndtri
+
+
+def random_words(key: Array, counters: Array, count: int) -> Array:
+    """`count` 32-bit words for each counter, from a key of two words."""
+    counters = counters.astype(jnp.uint32)[:, None]
+    first, second = _mix(_mix(counters ^ key[0]) + key[1]), _mix(_mix(counters ^ key[1]) + key[0])
+    return _mix(_mix(lax.iota(jnp.uint32, count) ^ first) + second)
+
+
+def _mix(words: Array) -> Array:
+    """Multiply and fold, with the two multipliers of MurmurHash3's finaliser."""
+    words = (words ^ (words >> 16)) * jnp.uint32(0x85EBCA6B)
+    words = (words ^ (words >> 13)) * jnp.uint32(0xC2B2AE35)
+    return words ^ (words >> 16)
+
+
+def uniform(words: Array) -> Array:
+    """Numbers strictly between 0 and 1, increasing with the words."""
+    return ((words >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def normal(words: Array) -> Array:
+    """The standard normal quantile of `uniform(words)`, to about 1e-5."""
+    level = uniform(words)
+    depth = jnp.sqrt(1 - jnp.log(4 * level * (1 - level))) - 2.5
+    ratio = functools.reduce(lambda total, c: total * depth + c, _quantile_polynomial(), 0 * depth)
+    return (2 * level - 1) * ratio
+
+
+@functools.cache
+def _quantile_polynomial() -> list[float]:
+    """Φ⁻¹(u)/(2u − 1) is smooth and nearly linear in √(1 − ln 4u(1 − u)): fit it there."""
+    depth = 2.52 + 1.52 * np.polynomial.chebyshev.chebpts1(64)
+    centred = np.sqrt(-np.expm1(1 - depth**2))
+    return list(np.polyfit(depth - 2.5, ndtri((1 + centred) / 2) / centred, 13).tolist())

@@ -1,0 +1,162 @@
+"""Scrambles combined into curves with error bars.
+
+Each sample pairs a scramble of N particles with one of N/8, and extrapolates to N = ∞. Repeating
+a few scrambles with another number of moving sums measures the error of compression.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from quenched.numerics.precision import float64
+from quenched.support.checks import Floats
+from quenched.support.progress import progress
+from quenched.support.threads import in_threads
+from quenched.theory.dynamics.layout import Layout
+from quenched.theory.dynamics.scramble import Curves, Process, run, with_test_metrics
+
+FEWEST_SCRAMBLES = 8
+COARSENING = 8
+SMOOTH = ("m", "q", "train_loss", "distance")
+"""The curves on which compression is checked. The others are too noisy to show it."""
+_FIRST_CHECKS = 2
+_ROUNDING = 1e-6
+_NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
+
+Job = tuple[Layout, int, int]
+"""A layout, how many of its moving sums are in use, and the scramble's index."""
+
+
+class Tally:
+    """Running means and standard errors of curves, in constant memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Curves = {}
+        self._squares: Curves = {}
+
+    def add(self, curves: Curves) -> None:
+        self.count += 1
+        for name, values in curves.items():
+            before = self.mean.get(name, values)
+            # An infinite test error, as under Cauchy noise, is infinite in every scramble.
+            step = np.subtract(values, before, out=np.zeros_like(values), where=values != before)
+            self.mean[name] = before + step / self.count
+            self._squares[name] = self._squares.get(name, 0) + step**2 * (1 - 1 / self.count)
+
+    def stderr(self, name: str) -> Floats:
+        """Widened by Student's t, so that two of them cover 95% however few the scrambles."""
+        widening = stdtrit(self.count - 1, ndtr(2)) / 2
+        return np.asarray(widening * np.sqrt(self._squares[name] / self.count / (self.count - 1)))
+
+    def clear_of_noise(self, name: str, doubt: float) -> Floats:
+        """The size of the mean, less `doubt` standard errors."""
+        return np.maximum(np.abs(self.mean[name]) - doubt * self.stderr(name), 0)
+
+
+class Estimate:
+    """All the scrambles at one number of particles and one number of moving sums."""
+
+    def __init__(self, process: Process, layout: Layout, seed: int) -> None:
+        self.process, self.layout, self.seed = process, layout, seed
+        # One compilation serves the small scrambles with and without their finer history.
+        self._small = replace(
+            layout, particles=layout.particles // COARSENING, poles=layout.poles * 3 // 2
+        )
+        self.values, self._extrapolations = Tally(), Tally()
+        self._finer, self._coarser = Tally(), Tally()
+        self._originals: dict[tuple[Layout, int], Curves] = {}
+
+    @property
+    def checked_closely(self) -> bool:
+        return self._coarser.count > 0
+
+    def extend(self, scrambles: int) -> None:
+        """Bring the number of samples up to `scrambles`."""
+        indices, layouts = range(self.values.count, scrambles), (self.layout, self._small)
+        jobs = [(layout, self.layout.poles, index) for index in indices for layout in layouts]
+        checks = self._finer_jobs(_FIRST_CHECKS)
+        results = self._run(jobs + checks)
+        for index in indices:
+            large, small = next(results), next(results)
+            step = {name: (large[name] - small[name]) / (COARSENING - 1) for name in large}
+            limit = {name: large[name] + step[name] for name in large}
+            rng = np.random.default_rng([self.seed, self.layout.particles, index])
+            points = self.layout.particles // 4
+            self.values.add(with_test_metrics(self.process, limit, rng, points))
+            self._extrapolations.add({name: values.mean(axis=1) for name, values in step.items()})
+            if index < FEWEST_SCRAMBLES:
+                for layout, curves in zip(layouts, (large, small), strict=True):
+                    self._originals[layout, index] = {n: curves[n] for n in SMOOTH if n in curves}
+        self._tally_changes(checks, results)
+
+    def check_closely(self) -> None:
+        """Repeat more small scrambles with a finer history, and large ones with a coarser."""
+        jobs = self._finer_jobs(FEWEST_SCRAMBLES)
+        jobs += [(self.layout, self.layout.poles * 3 // 4, k) for k in range(FEWEST_SCRAMBLES)]
+        self._tally_changes(jobs, self._run(jobs))
+
+    def compression(self, name: str, doubt: float) -> Floats:
+        """The error of compression, less `doubt` standard errors of its measurement.
+
+        Both checks overstate it: a finer history adds to the small scrambles' own bias, and a
+        coarser one errs by more than the history in use. So the smaller change counts.
+        """
+        tallies = [tally for tally in (self._finer, self._coarser) if tally.count]
+        return np.asarray(np.min([tally.clear_of_noise(name, doubt) for tally in tallies], axis=0))
+
+    def extrapolation(self, name: str) -> Floats:
+        """How much of the step to N = ∞ is clearly more than noise."""
+        return self._extrapolations.clear_of_noise(name, doubt=3)
+
+    def stderr(self, name: str) -> Floats:
+        rounding = _ROUNDING * np.nan_to_num(self.values.mean[name], posinf=0)
+        compression = self.compression(name, doubt=3) if name in SMOOTH else 0
+        return np.asarray(np.sqrt(self.values.stderr(name) ** 2 + rounding**2 + compression**2))
+
+    def worst(self, sizes: Callable[[str], Floats], names: tuple[str, ...]) -> tuple[float, str]:
+        """The largest of `sizes` relative to max(1, |value|), and whose it is."""
+        means = self.values.mean
+        return max(
+            (float(np.max(sizes(name) / np.maximum(1, np.abs(means[name])))), name)
+            for name in names
+            if name in means
+        )
+
+    def curves(self) -> Curves:
+        curves = {}
+        for name, mean in self.values.mean.items():
+            if name in _NON_NEGATIVE:
+                # Extrapolation must not carry a vanishing quantity below zero.
+                plain = mean - self._extrapolations.mean[name]
+                mean = np.where(plain > -1e-15, np.maximum(mean, np.abs(plain) / 2), mean)
+            if name == "support_fraction":
+                mean = np.minimum(mean, 1)
+            curves |= {name: mean, f"{name}_stderr": self.stderr(name)}
+        return curves
+
+    def _finer_jobs(self, count: int) -> list[Job]:
+        return [(self._small, self._small.poles, k) for k in range(self._finer.count, count)]
+
+    def _tally_changes(self, jobs: list[Job], results: Iterator[Curves]) -> None:
+        for (layout, _, index), curves in zip(jobs, results, strict=True):
+            original = self._originals[layout, index]
+            tally = self._coarser if layout == self.layout else self._finer
+            tally.add({name: (curves[name] - original[name]).mean(axis=1) for name in original})
+
+    def _run(self, jobs: list[Job]) -> Iterator[Curves]:
+        steps = self.process.training.steps + 1
+        with progress("Solving", steps * sum(job[0].work_per_step for job in jobs)) as advance:
+
+            @float64
+            def task(layout: Layout, poles: int, index: int) -> Curves:
+                rng = np.random.default_rng(
+                    [self.seed, layout.poles, layout.particles, index, 0, 1]
+                )
+                return run(self.process, layout, poles, rng, advance)
+
+            tasks = (functools.partial(task, *job) for job in jobs)
+            yield from in_threads(tasks, self.layout.bytes_per_run)

@@ -1,0 +1,138 @@
+"""The theory against closed forms, and against an independent solver's values."""
+
+import json
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+from helpers import assert_agree
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import ndtr
+
+import quenched as qn
+from quenched import data, links, losses, optim
+
+REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
+TWO = qn.Problem(data.TwoClusters(0.5), losses.logistic)
+THREE = qn.Problem(data.ThreeClusters(0.05), losses.logistic, qn.networks.Door(0.7))
+SIGN = qn.Problem(data.Teacher(links.absolute), losses.intensity, spherical=True)
+MARGIN = qn.Problem(data.TwoClusters(1), losses.squared_hinge, ridge=1)
+CASES = {
+    "two_logistic_gd": (TWO, optim.GD(0.2), 2, 250, qn.Init(0.01)),
+    "two_logistic_sgd": (TWO, optim.SGD(0.2, 0.3), 2, 100, qn.Init(0.01)),
+    "two_logistic_psgd": (TWO, optim.PersistentSGD(0.2, 0.3, 1 / 0.6), 2, 100, qn.Init(0.01)),
+    "three_door_gd": (THREE, optim.GD(0.2), 3, 100, qn.Init(0.01, overlap=0.01)),
+    "sign_psgd": (SIGN, optim.PersistentSGD(0.01, 0.6, 2), 3, 200, qn.Init(overlap=0.7)),
+    "sign_langevin": (SIGN, optim.Langevin(0.01, 1), 3, 200, qn.Init(overlap=0.7)),
+    "two_sqhinge_psgd": (MARGIN, optim.PersistentSGD(0.05, 0.3, 2), 8, 120, qn.Init(1)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_reference_values(case):
+    columns = {name: ("step", values) for name, values in REFERENCE[case].items()}
+    reference = xr.Dataset(columns)
+    theory = qn.theory.training(*CASES[case])
+    names = [name for name in reference.data_vars if not name.endswith("_stderr")]
+    assert_agree(theory, reference, names, slack=1e-3)
+    for name in ("m", "q", "test_error", "train_error"):
+        assert (theory[f"{name}_stderr"] <= 1e-3 * np.maximum(1, abs(theory[name]))).all()
+
+
+def linear_descent(alpha, ridge, rate, variance, steps, momentum=0.0):
+    """Noiseless linear regression, solved mode by mode over the Marchenko–Pastur law."""
+    angles = (np.arange(2000) + 0.5) * np.pi / 2000
+    modes = 1 + alpha + 2 * np.sqrt(alpha) * np.cos(angles)
+    weights = 2 * alpha * np.sin(angles) ** 2 / modes / len(angles)
+    modes, weights = np.r_[0, modes], np.r_[max(1 - alpha, 0), weights]
+    # Each mode of w is signal·w* + memory·w(0).
+    state, velocity = np.array([0 * modes, 1 + 0 * modes]), 0
+    rows = []
+    for _ in range(steps + 1):
+        signal, memory = state
+        error = (signal - 1) ** 2 + variance * memory**2
+        q = signal**2 + variance * memory**2
+        rows.append(np.array([signal, q, error, modes * error / (2 * alpha)]) @ weights)
+        velocity = momentum * velocity - rate * ((modes + ridge) * state - [modes, 0 * modes])
+        state = state + velocity
+    names = "m", "q", "test_error", "train_loss"
+    return xr.Dataset(
+        {name: ("step", x) for name, x in zip(names, np.transpose(rows), strict=True)}
+    )
+
+
+@settings(max_examples=8)
+@given(
+    alpha=st.floats(0.2, 10),
+    ridge=st.floats(0, 2),
+    speed=st.floats(0.05, 1.5),
+    variance=st.floats(0, 2),
+    momentum=st.sampled_from([0, 0.5, 0.9]),
+)
+def test_linear_descent_follows_marchenko_pastur(alpha, ridge, speed, variance, momentum):
+    rate = speed / (ridge + (1 + alpha**0.5) ** 2)
+    problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=ridge)
+    theory = qn.theory.training(problem, optim.GD(rate, momentum), alpha, 100, qn.Init(variance))
+    exact = linear_descent(alpha, ridge, rate, variance, 100, momentum)
+    assert_agree(theory, exact, exact.data_vars, slack=2e-4)
+
+
+def test_error_bars_cover_the_exact_curve():
+    problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
+    exact = linear_descent(3, 0.5, 0.1, 1, 40)
+    runs = [qn.theory.training(problem, optim.GD(0.1), 3, 40, seed=seed) for seed in range(50)]
+    for name in exact.data_vars:
+        covered = [(abs(r[name] - exact[name]) < 2 * r[f"{name}_stderr"])[2:] for r in runs]
+        # The steps of a run err together, so this is a binomial of 50 at worst: 0.95 ± 0.03.
+        assert 0.88 < np.mean(covered) < 0.995, name
+
+
+def test_error_bars_cover_the_reference_for_sgd():
+    reference = xr.Dataset({k: ("step", x) for k, x in REFERENCE["two_logistic_sgd"].items()})[
+        {"step": slice(3)}
+    ]
+    sgd, start = optim.SGD(0.2, 0.3), qn.Init(0.01)
+    gaps = [
+        qn.compare(qn.theory.training(TWO, sgd, 2, 25, start, seed=seed), reference).to_array()
+        for seed in range(50)
+    ]
+    assert 0.90 < np.mean(np.abs(gaps) < 2) < 0.99
+
+
+def test_the_test_error_on_two_clusters_is_its_closed_form():
+    theory = qn.theory.training(*CASES["two_logistic_sgd"])
+    np.testing.assert_allclose(
+        theory.test_error, ndtr(-theory.m / (0.5 * theory.q) ** 0.5), atol=1e-5
+    )
+
+
+def test_fresh_batches_follow_their_closed_recursion():
+    alpha, rate = 2.0, 0.2
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    theory = qn.theory.training(problem, optim.FreshBatches(rate), alpha, 20)
+    error = 2 * ((1 - rate * alpha) ** 2 + rate**2 * alpha) ** theory.step
+    exact = xr.Dataset({"m": 1 - (1 - rate * alpha) ** theory.step, "test_error": error})
+    assert_agree(theory, exact, ["m", "test_error"], slack=1e-4)
+
+
+def test_a_prior_is_not_rescaled():
+    teacher = data.Teacher(links.linear, prior=qn.priors.GaussBernoulli(0.25))
+    problem = qn.Problem(teacher, losses.square, ridge=0.5)
+    theory = qn.theory.training(problem, optim.GD(0.1), 3, 30, qn.Init(0.25))
+    exact = 0.25 * linear_descent(3, 0.5, 0.1, 1, 30)
+    assert_agree(theory, exact, exact.data_vars, slack=1e-4)
+
+
+def test_an_even_problem_keeps_zero_overlap_and_says_so():
+    with pytest.warns(qn.QuenchedWarning, match="m stays 0"):
+        theory = qn.theory.training(THREE, optim.GD(0.2), 3, 100, qn.Init(0.01))
+    assert (theory.m == 0).all()
+
+
+def test_an_even_link_keeps_zero_overlap_under_any_loss():
+    problem = qn.Problem(data.Teacher(jnp.cos), losses.square)
+    with pytest.warns(qn.QuenchedWarning, match="m stays 0"):
+        assert (qn.theory.training(problem, optim.GD(0.1), 3, 10).m == 0).all()
