@@ -5,8 +5,9 @@ from quenched.numerics.precision import float64
 from quenched.support.errors import UnsupportedError
 from quenched.theory.inference.solver import Stage
 from quenched.theory.inference.solvers import solver_of
+from quenched.theory.statics.separability import separability
 
-__all__ = ["algorithmic", "hierarchy", "information", "weak_recovery"]
+__all__ = ["algorithmic", "hierarchy", "information", "separability", "weak_recovery"]
 
 
 @float64

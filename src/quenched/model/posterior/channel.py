@@ -33,7 +33,7 @@ class Channel:
         """The test error of the best prediction from ω ~ N(0, q), when z is N(ω, variance)."""
         raise NotImplementedError
 
-    def precision(self, moments: Moments) -> Floats:
+    def precision(self, moments: Moments, variance: Floats) -> Floats:
         """One sample's share of the precision with which the weights are measured."""
         return -moments.slope.mean(axis=0)
 

@@ -27,7 +27,7 @@ def cloud(
     return points, weights, np.tile(spare, 2)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=12)
 def clouds(
     directions: int, count: int, copies: int, widening: float = 1.3
 ) -> tuple[Floats, Floats, Floats]:

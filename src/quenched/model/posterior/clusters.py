@@ -35,7 +35,7 @@ class ClusterChannel(Channel):
 
         return moments
 
-    def precision(self, moments: Moments) -> Floats:
+    def precision(self, moments: Moments, variance: Floats) -> Floats:
         return np.asarray(self.variance * moments.score.T @ moments.score / len(moments.score))
 
     def error(self, q: Floats, variance: Floats) -> float:

@@ -75,7 +75,7 @@ def iterate(
         moments = observed(omega, floored)
         reaction = data.input_variance * n / d * moments.slope.mean(axis=0)
         new_fields = multiply(rows.T, moments.score) - weights @ reaction
-        new_precision = _positive(n / d * channel.precision(moments), floored)
+        new_precision = _positive(n / d * channel.precision(moments, floored), floored)
         score = kept * score + (1 - kept) * moments.score
         fields = kept * fields + (1 - kept) * new_fields
         precision = kept * precision + (1 - kept) * new_precision

@@ -155,5 +155,19 @@ def noise_edges(data: Teacher, law: LabelLaw) -> Floats:
         mode = cells[heights.argmax() + 1]
         lopsided = [mode] if abs(mode - middle) > 1e-3 * core else []
         inner = middle + core * np.array([-0.4, 0.4])
-        return np.unique(np.clip(np.r_[quantiles, tails, inner, lopsided], *quantiles[[0, -1]]))
+        edges = np.clip(np.r_[quantiles, tails, inner, lopsided], *quantiles[[0, -1]])
+        return np.unique(np.r_[edges, _cliffs(law.log_density, cells, heights)])
     return np.unique(np.outer(np.sqrt(law.variances), _STANDARD_EDGES))
+
+
+def _cliffs(log_density: Any, cells: Floats, heights: Floats) -> Floats:
+    """Where a density jumps, as at the end of its support, to full precision."""
+    jumps = np.flatnonzero(np.abs(np.diff(heights)) > 0.02 * heights.max())[:16]
+    centres = (cells[1:] + cells[:-1]) / 2
+    low, high = centres[jumps], centres[jumps + 1]
+    for _ in range(42 if len(jumps) else 0):
+        middle = (low + high) / 2
+        logs = evaluate(log_density, np.r_[low, middle, high]).reshape(3, -1)
+        steps = np.abs(np.diff(np.maximum(np.nan_to_num(logs, nan=-1e9), -1e9), axis=0))
+        low, high = np.where(steps[0] > steps[1], (low, middle), (middle, high))
+    return np.asarray(low)

@@ -13,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quenched.model.posterior.compiling import fused_jit
 from quenched.model.posterior.gaussians import LOG_ROOT_TWO_PI
 from quenched.model.posterior.labels import LabelLaw
 
-_WIDENING = 1.4
+WIDENING = 1.4
 _SCAN = 5.5 * np.sinh(1.5 * np.linspace(-1, 1, 24)) / np.sinh(1.5)
 _CROSSINGS = 3
 _HALVINGS = 8
 
 
-@jax.jit
+@fused_jit
 def level_set_sums(
     law: LabelLaw, points: Array, rule: tuple[Array, Array], blocks: Array, root: Array
 ) -> Array:
@@ -49,7 +50,7 @@ def level_set_sums(
 
         def cloud_rate(u: list[Array]) -> Array:
             norms = sum(part**2 for part in u)
-            return points.shape[-1] * jnp.exp(norms * (1 - _WIDENING**-2) / 2) / _WIDENING**r
+            return points.shape[-1] * jnp.exp(norms * (1 - WIDENING**-2) / 2) / WIDENING**r
 
         cloud = list(points[copy])
         clean = link(cloud)
@@ -85,7 +86,7 @@ def _sums(weights: Array, u: list[Array]) -> Array:
 
 
 def _crossings(gap: Callable[[Array], Array], lines: int) -> tuple[Array, Array]:
-    """The first few zeros of `gap` on each line, as (crossing, sample, line), and which are real."""
+    """The first few zeros of `gap`, as (crossing, sample, line), and which of them are real."""
     # Staggered scans let some lines catch a pair of zeros that is closer than a step.
     scan = jnp.asarray(_SCAN[:, None] + 0.33 * ((np.arange(lines) * 0.618034) % 1 - 0.5))
     rank = jnp.arange(1, _CROSSINGS + 1)[:, None, None]

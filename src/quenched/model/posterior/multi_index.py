@@ -11,9 +11,10 @@ from scipy.special import ndtri
 from quenched.model import noise
 from quenched.model.posterior.channel import Channel, Moments, Observed, from_whitened
 from quenched.model.posterior.clouds import clouds
+from quenched.model.posterior.compiling import fused_jit
 from quenched.model.posterior.gaussians import on_eigenvalues, safe_log, square_root
 from quenched.model.posterior.labels import LabelLaw, noise_variance
-from quenched.model.posterior.level_sets import level_set_sums
+from quenched.model.posterior.level_sets import WIDENING, level_set_sums
 from quenched.model.teacher import Teacher
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
@@ -46,14 +47,16 @@ class MultiIndex(Channel):
     def observe(self, labels: Floats) -> Observed:
         count, r = len(labels), self.directions
         if self.discrete:
-            sums_of = partial(_discrete_sums, self.law, *clouds(r, 256 << r, _COPIES, 1.4)[:2])
+            sums_of = partial(_discrete_sums, self.law, *clouds(r, 256 << r, _COPIES, WIDENING)[:2])
             labels = self.law.index_of(labels).astype(float)
             on_plateau = np.zeros(count)
         else:
-            rng, lines = np.random.default_rng(0), 0 if self.stepped else 4 ** (r - 1) * 8
+            rng, lines = np.random.default_rng(0), 0 if self.stepped else 16 << (r - 1)
             across = np.array([sobol(rng, r, max(lines, 2)) for _ in range(_COPIES)])[..., :lines]
             rule = ndtri(across[:, 1:]), self.sample_noise(across[:, 0])
-            sums_of = partial(level_set_sums, self.law, clouds(r, 128 << r, _COPIES, 1.4)[0], rule)
+            needed = self.law.has_density or len(self.plateaus)
+            points = clouds(r, 128 << r if needed else 8, _COPIES, WIDENING)[0]
+            sums_of = partial(level_set_sums, self.law, points, rule)
             on_plateau = np.isin(labels, self.plateaus) * float(self.law.exact_share > 0)
 
         def moments(omega: Floats, variance: Floats) -> Moments:
@@ -71,16 +74,27 @@ class MultiIndex(Channel):
 
         return moments
 
-    def error(self, q: Floats, variance: Floats, effort: int = 1) -> float:
-        means, weights, _ = clouds(self.directions, 2048 * effort, 1, 1.15)
+    def precision(self, moments: Moments, variance: Floats) -> Floats:
+        """−E[slope] and E[score²] agree as d → ∞, but at finite d each has its fault.
+
+        The first lets q drift away from m while little is known, and the second breeds
+        overconfidence once V is small, so each direction leans on the one that suits it.
+        """
+        slope = super().precision(moments, variance)
+        squares = moments.score.T @ moments.score / len(moments.score)
+        unknown = on_eigenvalues(lambda v: np.sqrt(np.minimum(v / self.gram[0, 0], 1)), variance)
+        return np.asarray(slope + unknown @ (squares - slope) @ unknown)
+
+    def error(self, q: Floats, variance: Floats) -> float:
+        means, weights, _ = clouds(self.directions, 4096, 1)
         omega = (square_root(q) @ means[0]).reshape(self.directions, -1, _BLOCK).swapaxes(0, 1)
-        points, masses, _ = clouds(self.directions, 256 * effort, _COPIES, 1.15)
+        points, masses, _ = clouds(self.directions, 512, _COPIES)
         errors = _errors(self.law, self.real, omega, square_root(variance) @ points, masses)
         error = float(weights[0] @ np.ravel(errors))
         return (error if error > 1e-14 else 0.0) + self.noise_variance
 
 
-@jax.jit
+@fused_jit
 def clean_outputs(law: LabelLaw, fields: Array) -> Array:
     return law.clean(fields)
 
@@ -90,7 +104,7 @@ def outputs_around(law: LabelLaw, omega: Array, offsets: Array) -> Array:
     return law.clean((omega[:, :, None] + offsets[:, None, :]).reshape(len(omega), -1))
 
 
-@jax.jit
+@fused_jit
 def _discrete_sums(
     law: LabelLaw, points: Array, weights: Array, blocks: Array, root: Array
 ) -> Array:
@@ -107,7 +121,7 @@ def _discrete_sums(
     return jnp.asarray(jax.lax.map(of_block, (blocks, jnp.arange(len(blocks)) % len(points))))
 
 
-@partial(jax.jit, static_argnums=1)
+@fused_jit
 def _errors(law: LabelLaw, real: bool, omega: Array, offsets: Array, weights: Array) -> Array:
     def of_block(block: tuple[Array, Array]) -> Array:
         means, copy = block
@@ -116,8 +130,7 @@ def _errors(law: LabelLaw, real: bool, omega: Array, offsets: Array, weights: Ar
             clean = clean.reshape(_BLOCK, -1)
             return (clean - (clean @ weights[copy])[:, None]) ** 2 @ weights[copy]
         chances = law.chances(clean).reshape(len(law.values), _BLOCK, -1) @ weights[copy]
-        if real:
-            return jnp.sum(chances * (law.values[:, None] - law.values @ chances) ** 2, axis=0)
-        return 1 - chances.max(axis=0)
+        squares = jnp.sum(chances * (law.values[:, None] - law.values @ chances) ** 2, axis=0)
+        return jnp.where(real, squares, 1 - chances.max(axis=0))
 
     return jnp.asarray(jax.lax.map(of_block, (omega, jnp.arange(len(omega)) % len(offsets))))

@@ -19,10 +19,9 @@ from quenched.theory.inference.one_field import Evidence
 from quenched.theory.inference.prior_side import prior_side
 from quenched.theory.inference.solver import FixedPoint, Solver, Stage
 
-_GRID = np.r_[-13:-4:1.5, -4:6:0.4, 6:12:0.75, 12:26:2.0]
+_GRID = np.r_[-13:-4:1.5, -4:6:0.4, 6:12:0.75, 12:48:2.0]
 """Values of ln(q̂·prior variance)."""
-_FLOOR = 1e-11
-"""Below this relative V the channel side is continued as a power law."""
+FLOOR = 1e-11
 _RIPPLE = 2e-6
 
 
@@ -45,8 +44,13 @@ class Curve(Solver):
         evidence: Callable[[float, float], Evidence],
         span: Floats,
         pinned_share: float = 0.0,
+        floor: float = FLOOR,
     ) -> None:
-        """`span` projects on the directions that matter, on which q and V are numbers."""
+        """`span` projects on the directions that matter, on which q and V are numbers.
+
+        Below the relative variance `floor`, the channel side is continued as a power law.
+        """
+        self.floor = floor
         self.channel, self.prior, self.span, self.pinned_share = channel, prior, span, pinned_share
         self.rank = float(np.trace(span))
         self.total = self._number(channel.gram)
@@ -61,14 +65,20 @@ class Curve(Solver):
     def _at_floor(self) -> tuple[Evidence, float]:
         """The channel side at the floor, and κ in F ~ V^(−κ): 0, 1/2 or 1."""
         last, before = (
-            self._evidence(self.total * (1 - v), self.total * v) for v in (_FLOOR, 1e-9)
+            self._evidence(self.total * (1 - v), self.total * v)
+            for v in (self.floor, 100 * self.floor)
         )
-        if self.pinned_share or last.fisher <= 0:
+        if self.pinned_share or last.fisher * self.total < 1e-15:
             return last, 1.0 * bool(self.pinned_share)
-        return last, 0.5 * (math.log(last.fisher / before.fisher) / math.log(1e-9 / _FLOOR) > 0.25)
+        return last, 0.5 * (math.log(last.fisher / before.fisher) / math.log(100) > 0.25)
+
+    @property
+    def _useless(self) -> bool:
+        """Whether the labels say nothing even about a teacher that is almost known."""
+        return self._at_floor[0].fisher * self.total < 1e-15
 
     def evidence(self, q: float, v: float) -> Evidence:
-        floor = _FLOOR * self.total
+        floor = self.floor * self.total
         if v >= floor:
             return self._evidence(q, v)
         (last, power), ratio = self._at_floor, max(v / floor, 1e-200)
@@ -132,7 +142,7 @@ class Curve(Solver):
         for t in _GRID:
             grid.append(float(t))
             heights.append(self._point(float(t)).log_alpha)
-            if self._number(self._point(float(t)).variance) < _FLOOR * self.total:
+            if self._number(self._point(float(t)).variance) < self.floor * self.total:
                 break
         stretches, turn, best, side = [], 0, 0, 0
         for k in range(1, len(grid)):
@@ -154,7 +164,7 @@ class Curve(Solver):
 
     def _is_last(self, stretch: tuple[Floats, Floats]) -> bool:
         t = float(stretch[0][-1])
-        return t == _GRID[-1] or self._number(self._point(t).variance) < _FLOOR * self.total
+        return t == _GRID[-1] or self._number(self._point(t).variance) < self.floor * self.total
 
     def _stable(self, alpha: float) -> list[FixedPoint]:
         """The stable fixed points, from the least informed to the most."""
@@ -180,7 +190,7 @@ class Curve(Solver):
         return found
 
     def _root(self, target: float, low: float, high: float) -> _Point:
-        """The secant method on a nearly straight curve, stopped on the residual."""
+        """Brent's method, which stops as soon as the residual is negligible."""
 
         def residual(t: float) -> float:
             gap = self._point(t).log_alpha - target
@@ -207,7 +217,7 @@ class Curve(Solver):
         return points[0 if branch == "uninformed" else -1]
 
     def oracle(self) -> FixedPoint:
-        if self._at_floor[0].fisher * self.total < 1e-20:
+        if self._useless:
             return self.solve(1.0, "uninformed")._replace(free_entropy=math.nan)
         return self._exact.at(0.0)._replace(free_entropy=math.nan)
 
@@ -216,6 +226,8 @@ class Curve(Solver):
 
     @functools.cached_property
     def _transition(self) -> tuple[float, float]:
+        if self._useless:
+            return math.inf, math.inf
         perfect, lower = self._perfect_from, [s for s in self._rising if not self._is_last(s)]
         barrier = max([self.weak_recovery(), *(math.exp(s[1][-1]) for s in lower)])
         if perfect < math.inf:

@@ -20,7 +20,8 @@ from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import Stage
 
 _BLIND = Effort(8, 1, 2**17)
-_INFORMED = Effort(16, 32, 2**12)
+_INFORMED = {True: Effort(16, 512, 2**11), False: Effort(16, 32, 2**12)}
+"""For discrete labels, and for real ones, whose bins need more points."""
 
 
 class _Pull(NamedTuple):
@@ -99,7 +100,7 @@ def _pull(channel: MultiIndex, variance: Floats, rest: Floats) -> _Pull:
         part = rest @ u
         return np.vstack([part, (part[:, None] * part - np.eye(k)[:, :, None])[upper]])
 
-    effort = _BLIND if np.abs(q).max() < 1e-12 else _INFORMED
+    effort = _BLIND if np.abs(q).max() < 1e-12 else _INFORMED[channel.discrete]
     explained = regress(channel, q, variance, effort, features).explained
     trivial = _span(significant(explained[:, :k, :k], 2e-5 if k == len(q) else 1e-3), 1e-9) @ rest
     index = np.zeros((k, k), int)

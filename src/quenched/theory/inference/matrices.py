@@ -163,16 +163,14 @@ class Matrices(Solver):
         variance[np.abs(variance) < 1e-9] = 0
         return FixedPoint(self.channel.gram - variance, variance, math.nan)
 
-    def error(self, q: Floats, variance: Floats) -> float:
-        return self.channel.error(q, variance, effort=4)
-
     def stages(self) -> Iterator[Stage]:
         return find_stages(self.channel, self.prior, self._variance_within, self.floor)
 
     def _variance_within(self, alpha: float, learnt: Floats) -> Floats:
         """The uninformed fixed point when only the span of the rows of `learnt` may be learnt."""
         confined = _Confined(self.channel, self.prior, learnt.T @ learnt)
-        return confined._refined(alpha, confined._rough(alpha, "uninformed").variance).variance
+        rough = confined._rough(alpha, "uninformed").variance
+        return confined._settle(alpha, rough, self.fine, 0.0, 4e-4).variance
 
 
 class _Confined(Matrices):

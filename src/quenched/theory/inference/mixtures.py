@@ -1,4 +1,4 @@
-"""Gaussian clusters: a rank-one matrix whose second factor, the centres, the labels reveal in part."""
+"""Gaussian clusters: a rank-one matrix, one factor of which the labels reveal in part."""
 
 import numpy as np
 from scipy.special import entr

@@ -55,6 +55,26 @@ def pinned_share(channel: SingleIndex) -> float:
     return channel.law.exact_share * sum(_mass(channel, p.low, p.high) for p in channel.slopes)
 
 
+def noise_floor(channel: SingleIndex) -> float:
+    """A relative variance of the field so small that any added noise dwarfs it."""
+    if not (channel.law.has_density and channel.slopes):
+        return np.inf
+    z = channel.scale * np.linspace(-3, 3, 25)
+    rise = np.abs(np.diff(values_and_slopes(channel.law, z)[0])).sum() / 6
+    edges = channel.noise_edges
+    width = (
+        np.sqrt(channel.law.variances.min())
+        if len(channel.law.weights)
+        else np.median(np.diff(edges))
+    )
+    if width < 0.99e-7 * rise:
+        raise UnsupportedError(
+            f"Noise of width {width:.2g} is too small to tell from rounding: the limit is 1e-7 of "
+            "the link's range. Pass noise=None, or a variance of exactly 0."
+        )
+    return float(1e-4 * (width / max(rise, 1e-100)) ** 2)
+
+
 def _mass(channel: SingleIndex, low: float, high: float) -> float:
     return float(ndtr(high / channel.scale) - ndtr(low / channel.scale))
 

@@ -35,7 +35,7 @@ def bayes(data: Data, alpha: Any, branch: str = "optimal") -> xr.Dataset:
         single = len(q) == 1
         overlap: Any = q[0, 0] if single else (MATRIX, q)
         results = {"m": overlap, "q": overlap, "weight_mse": np.trace(variance)}
-        results |= {"test_error": solver.error(q, variance), "free_entropy": entropy}
+        results |= {"test_error": solver.channel.error(q, variance), "free_entropy": entropy}
         return xr.Dataset(results) if single else drop_single_unit(xr.Dataset(results))
 
     with progress("Bayes-optimal theory", np.size(alpha)) as advance:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quenched.model.posterior.gaussians import log_normal, mix, panel_rule
+from quenched.model.posterior.gaussians import at_least, log_normal, mix, panel_rule
 from quenched.model.posterior.weights import row_components
 from quenched.model.priors import Components, Prior
 from quenched.support.checks import Floats
@@ -69,10 +69,14 @@ def _several_directions(components: Components, gain: Floats) -> Known:
     rank, r = gain.shape
     nodes, mass = _grid(rank)
     cross = variances[:, :, None] * gain.T
-    roots = np.linalg.cholesky(np.eye(rank) + gain @ cross)
+    # A Cholesky factor of I + gain·D·gainᵀ that survives huge gains.
+    tall = np.hstack(
+        [np.tile(np.eye(rank), (len(weights), 1, 1)), np.sqrt(variances)[:, :, None] * gain.T]
+    )
+    roots = np.linalg.qr(tall, mode="r").swapaxes(1, 2)
     unroots = np.linalg.inv(roots)
     slopes = cross @ unroots.swapaxes(1, 2)
-    within = variances[:, :, None] * np.eye(r) - slopes @ slopes.swapaxes(1, 2)
+    within = at_least(0, variances[:, :, None] * np.eye(r) - slopes @ slopes.swapaxes(1, 2))
     constants = np.log(weights) + np.linalg.slogdet(unroots)[1]
     q, variance, information = np.zeros((r, r)), np.zeros((r, r)), 0.0
     for weight, centre, root in zip(weights, centres, roots, strict=True):

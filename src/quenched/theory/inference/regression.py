@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.sparse import csr_array
-from scipy.special import xlogy
+from scipy.special import ndtr, ndtri, xlogy
 
 from quenched.model.posterior.clouds import clouds
+from quenched.model.posterior.compiling import fused_jit
 from quenched.model.posterior.gaussians import square_root
 from quenched.model.posterior.labels import LabelLaw
 from quenched.model.posterior.multi_index import MultiIndex, outputs_around
@@ -50,7 +51,7 @@ def regress(
     """`features` maps (direction, point) to (feature, point)."""
     r, (groups, means, count) = channel.directions, effort
     omega, weights = _means(r, groups, means)
-    points, masses, _ = clouds(r, count, 2 * groups)
+    points, masses, noise = _clouds_with_noise(channel, count, 2 * groups)
     mean_root, root = square_root(q), square_root(variance)
     explained, log_evidence = [], []
     for k in range(groups):
@@ -64,14 +65,14 @@ def regress(
             sums = np.asarray(_by_label(*arguments, table.sum(axis=2)))
             rows, widths = np.tile(np.arange(means), len(channel.law.values)), np.ones(1)
         else:
-            noise = _noise(channel, count, 2 * groups)[halves].ravel()
-            labels = np.asarray(_outputs(*arguments)) + noise
+            labels = np.asarray(_outputs(*arguments)) + noise[halves].ravel()
             sums, rows, widths = _by_bin(labels, table.reshape(2 * count, -1))
         first, second = sums.reshape(len(rows), 2, -1).swapaxes(0, 1)
         mass = (first[:, 0] + second[:, 0]) / 2
         safe = np.maximum(mass, 1e-100)
         mean = (first[:, 1:] + second[:, 1:]) / (2 * safe[:, None])
-        error = (first[:, 1:] - first[:, :1] * mean) / safe[:, None]
+        balance = np.sqrt(np.maximum(first[:, :1] * second[:, :1], 1e-24 * safe[:, None] ** 2))
+        error = (first[:, 1:] - first[:, :1] * mean) / balance
         share = weights[k, rows] * mass
         explained.append(mean.T * share @ mean - error.T * share @ error)
         bias = (first[:, 0] - mass) ** 2 / (2 * safe)
@@ -90,23 +91,37 @@ def _means(directions: int, groups: int, means: int) -> tuple[Floats, Floats]:
     return points.reshape(directions, groups, means).swapaxes(0, 1), weights.reshape(groups, means)
 
 
-@functools.lru_cache(maxsize=8)
-def _noise(channel: MultiIndex, count: int, copies: int) -> Floats:
-    return channel.sample_noise(clouds(channel.directions, count, copies)[2])
+@functools.lru_cache(maxsize=4)
+def _clouds_with_noise(
+    channel: MultiIndex, count: int, copies: int
+) -> tuple[Floats, Floats, Floats]:
+    points, masses, uniforms = clouds(channel.directions, count, copies)
+    if not channel.law.has_density:
+        return points, masses, np.zeros_like(masses)
+    # The noise is drawn wide too, or the outermost bins would be too coarse for the entropy.
+    normals = ndtri(uniforms)
+    masses = masses * np.exp((1 - 1.4**2) * normals**2 / 2)
+    noise = channel.sample_noise(ndtr(np.clip(1.4 * normals, -6, 6)))
+    return points, masses / masses.sum(axis=1, keepdims=True), noise
 
 
-@jax.jit
+@fused_jit
 def _outputs(law: LabelLaw, omega: Array, offsets: Array) -> Array:
     return outputs_around(law, omega, offsets).reshape(omega.shape[1], -1)
 
 
-@jax.jit
+@fused_jit
 def _by_label(law: LabelLaw, omega: Array, offsets: Array, table: Array) -> Array:
-    parts = [
-        law.chances(outputs_around(law, omega, half)).reshape(-1, len(columns)) @ columns
-        for half, columns in zip(jnp.split(offsets, 2, axis=1), table, strict=True)
-    ]
-    return jnp.stack(parts, axis=1)
+    def of_block(means: Array) -> Array:
+        parts = [
+            law.chances(outputs_around(law, means, half)).reshape(-1, len(columns)) @ columns
+            for half, columns in zip(jnp.split(offsets, 2, axis=1), table, strict=True)
+        ]
+        return jnp.stack(parts, axis=1).reshape(len(law.values), means.shape[1], -1)
+
+    # Blocks small enough for the cache.
+    blocks = omega.reshape(len(omega), -1, min(omega.shape[1], 16)).swapaxes(0, 1)
+    return jnp.asarray(jax.lax.map(of_block, blocks)).swapaxes(0, 1)
 
 
 def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
@@ -114,13 +129,15 @@ def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
     count = labels.shape[1]
     order = np.argsort(labels, axis=1)
     ranked = np.take_along_axis(labels, order, axis=1)
-    # Bins hold equal counts, and are also cut at even spacings, which finds gaps and tails.
-    size = max(16, int(np.sqrt(count) / 2))
-    low, high = ranked[:, count // 500, None], ranked[:, -1 - count // 500, None]
-    spaced = np.clip((ranked - low) / np.maximum(high - low, 1e-300), -1, 2) * (count // size // 4)
-    starts = np.ones(labels.shape, bool)
-    np.not_equal((cells := np.floor(spaced))[:, 1:], cells[:, :-1], out=starts[:, 1:])
-    starts[:, ::size] = True
+    # Bins hold equal counts, but fewer in the tails, and are also cut where the labels have a gap.
+    size = max(32, 1 << (count.bit_length() - 1) // 2)
+    starts = np.zeros(labels.shape, bool)
+    tails = 16 << np.arange(size.bit_length() - 5)
+    starts[:, np.r_[0:count:size, tails, -tails]] = True
+    bins = ranked.reshape(-1, size)
+    steps = np.diff(bins, axis=1)
+    split = np.flatnonzero(steps.max(axis=1) > 0.7 * (bins[:, -1] - bins[:, 0]))
+    starts.reshape(-1, size)[split, steps[split].argmax(axis=1) + 1] = True
     # A label that repeats more often than symmetry explains is an atom, with a bin to itself.
     same = ranked[:, 1:] == ranked[:, :-1]
     repeats = ranked[:, 4:] == ranked[:, :-4]

@@ -42,9 +42,6 @@ class Solver:
         """α = ∞, which reveals all that the labels depend on."""
         raise NotImplementedError
 
-    def error(self, q: Floats, variance: Floats) -> float:
-        return self.channel.error(q, variance)
-
     def stages(self) -> Iterator[Stage]:
         raise NotImplementedError
 

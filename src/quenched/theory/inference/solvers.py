@@ -14,7 +14,7 @@ from quenched.model.priors import Prior
 from quenched.model.source import Data
 from quenched.theory.inference import one_field
 from quenched.theory.inference.classes import ClassEvidence
-from quenched.theory.inference.curve import Curve
+from quenched.theory.inference.curve import FLOOR, Curve
 from quenched.theory.inference.matrices import Matrices
 from quenched.theory.inference.mixtures import MixtureCurve
 from quenched.theory.inference.solver import Solver
@@ -28,7 +28,8 @@ def solver_of(data: Data, verb: str) -> Solver:
 def _solver(channel: Channel, prior: Prior) -> Solver:
     if isinstance(channel, SingleIndex):
         evidence = functools.partial(one_field.evidence, channel)
-        return Curve(channel, prior, evidence, np.eye(1), one_field.pinned_share(channel))
+        floor = min(FLOOR, one_field.noise_floor(channel))
+        return Curve(channel, prior, evidence, np.eye(1), one_field.pinned_share(channel), floor)
     if isinstance(channel, Argmax):
         return Curve(channel, prior, ClassEvidence(channel), channel.plane)
     if isinstance(channel, ClusterChannel):

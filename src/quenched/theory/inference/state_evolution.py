@@ -37,7 +37,7 @@ def amp(
         stuck.append(not states[-1][0].any())
         steps = np.minimum(np.arange(iterations + 1), len(states) - 1)
         q, variance = (np.array(part)[steps] for part in zip(*states, strict=True))
-        errors = np.array([solver.error(*state) for state in states])[steps]
+        errors = np.array([solver.channel.error(*state) for state in states])[steps]
         results = {
             "m": (("iteration", *MATRIX), q),
             "q": (("iteration", *MATRIX), q.copy()),
