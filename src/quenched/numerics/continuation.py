@@ -1,9 +1,11 @@
 """Fixed points of x → x + residual(x) in a few unknowns of order one, and paths of them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from quenched.support.checks import Floats
 
@@ -25,8 +27,8 @@ class Root(NamedTuple):
 
 
 def _size(vector: Floats) -> float:
-    size = float(np.abs(vector).max())
-    return size if size == size else np.inf
+    sizes = np.abs(vector).tolist()
+    return float(max(sizes)) if math.isfinite(sum(sizes)) else math.inf
 
 
 def jacobian_of(equations: Equations, x: Floats, residual: Floats) -> Floats:
@@ -36,10 +38,9 @@ def jacobian_of(equations: Equations, x: Floats, residual: Floats) -> Floats:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    try:
-        return np.asarray(np.linalg.inv(matrix))
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
+    # LAPACK directly, since the wrapper of `numpy.linalg.inv` costs more than a 3 × 3 inverse.
+    _, _, inverse, singular = dgesv(matrix, np.eye(len(matrix)))
+    return np.asarray(matrix * np.nan if singular else inverse)
 
 
 def newton(
@@ -82,7 +83,7 @@ def newton(
             jacobian = None
             continue
         step = share * step
-        jacobian = jacobian + np.outer(trial - residual - jacobian @ step, step / (step @ step))
+        jacobian = jacobian + (trial - residual - jacobian @ step)[:, None] * (step / (step @ step))
         x, residual, fresh = x + step, trial, False
         if ratio > 0.4:
             jacobian = None

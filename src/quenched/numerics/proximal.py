@@ -124,6 +124,47 @@ def vector_proximal(
     return Proximal(omega + shift, times_precision(shift), stiffness)
 
 
+def kinked_proximal(
+    function: Callable[[Array, Array], Array], omega: Array, labels: Array, precision: Array
+) -> tuple[Array, Array]:
+    """η and g as `vector_proximal` gives them, to 3e-5, where f has kinks anywhere.
+
+    The ellipsoid method asks only for subgradients and certifies its own accuracy, but the number
+    of its steps grows as the square of the number of rows.
+    """
+    size, count = omega.shape
+    slope = jax.vmap(jax.grad(function), 1, 1)
+    variances, axes = jnp.linalg.eigh(precision)
+    root = axes / jnp.sqrt(variances)
+
+    # In these coordinates the objective is ‖x‖²/2 + f, so x lies within one gradient of zero.
+    def shift(x: Array) -> Array:
+        return jnp.sum(root[:, :, None] * x, axis=1)
+
+    def gradient(x: Array) -> Array:
+        return x + jnp.sum(root[:, :, None] * slope(omega + shift(x), labels)[:, None], axis=0)
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        steps, x, frame, done = state
+        normal = jnp.sum(frame * gradient(x)[:, None], axis=0)
+        gap = jnp.sqrt(jnp.sum(normal**2, axis=0))
+        done |= gap <= 5e-10 * jnp.sum(x**2, axis=0) + 1e-24 * radius**2
+        normal = jnp.where(done, 0, normal / gap)
+        move = jnp.sum(frame * normal, axis=1)
+        frame += (((size - 1) / (size + 1)) ** 0.5 - 1) * move[:, None] * normal
+        growth = jnp.where(done, 1, size / (size**2 - 1) ** 0.5)
+        return steps + 1, x - move / (size + 1), frame * growth, done
+
+    radius = 1.001 * jnp.linalg.norm(gradient(jnp.zeros_like(omega)), axis=0)
+    _, x, _, done = jax.lax.while_loop(
+        lambda state: (state[0] < 150 * size**2) & ~state[-1].all(),
+        advance,
+        (0, jnp.zeros_like(omega), jnp.eye(size)[:, :, None] * radius, jnp.zeros(count, bool)),
+    )
+    moved = jnp.where(done, shift(x), jnp.nan)
+    return omega + moved, precision @ moved
+
+
 def _solve(matrix: Array, right: Array) -> Array:
     """Gauss–Jordan on positive definite matrices stacked along the last axis, which vectorises."""
     size = len(matrix)

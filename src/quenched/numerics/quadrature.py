@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -53,6 +53,24 @@ def _mean_and_tail() -> Floats:
     return np.asarray(weights[:, None] * basis * np.sqrt(2 * degrees + 1))
 
 
+class Panels(NamedTuple):
+    low: Floats
+    width: Floats
+    row: Indices
+
+    def nodes(self) -> Floats:
+        return self.low[:, None] + self.width[:, None] * _rule(ORDER)[0]
+
+
+def panel_sums(values: Floats, width: Floats, other_mass: Any) -> tuple[Floats, Floats]:
+    """The integrals (quantity, panel) of values at the nodes, and each panel's relative error."""
+    moments = values @ _mean_and_tail()
+    moments *= width[:, None]
+    sizes = np.abs(moments)
+    mass = np.add.reduce(sizes[..., 0], axis=1, keepdims=True) + other_mass
+    return moments[..., 0], np.fmax.reduce((sizes[..., 1] + sizes[..., 2]) / mass, initial=0.0)
+
+
 def integrate(
     integrand: Callable[[Floats, Indices], Floats],
     edges: Floats,
@@ -65,31 +83,32 @@ def integrate(
     (quantity, panel, node). Errors are judged against a quantity's mass over all the rows, plus
     `negligible`. Repeated edges cost nothing.
     """
+    return adapt(integrand, edges, tolerance, negligible)[0]
+
+
+def adapt(
+    integrand: Callable[[Floats, Indices], Floats],
+    edges: Floats,
+    tolerance: float,
+    negligible: float,
+) -> tuple[Integrals, Panels]:
+    """`integrate`, with the panels that it ended on."""
     row, column = np.nonzero(edges[:, 1:] > edges[:, :-1])
-    low = edges[row, column]
-    width = edges[row, column + 1] - low
+    panels = Panels(edges[row, column], edges[row, column + 1] - edges[row, column], row)
     budget = _MAX_GROWTH * len(row) + 1000
-    nodes = _rule(ORDER)[0]
-    rows, sums = [], []
-    settled_mass, error = negligible, 0.0
-    for round_ in range(_MAX_ROUNDS):
-        moments = integrand(low[:, None] + width[:, None] * nodes, row) @ _mean_and_tail()
-        moments *= width[:, None]
-        sizes = np.abs(moments)
-        mass = sizes[..., 0].sum(axis=1, keepdims=True) + settled_mass
-        tails = np.fmax.reduce((sizes[..., 1] + sizes[..., 2]) / mass, axis=0, initial=0.0)
+    settled, sums, mass = [], [], np.array(negligible)
+    for round_ in range(1, _MAX_ROUNDS + 1):
+        values, tails = panel_sums(integrand(panels.nodes(), panels.row), panels.width, mass)
         rough = tails > tolerance
-        count = np.count_nonzero(rough)
-        budget -= 2 * count
-        if not count or budget < 0 or round_ == _MAX_ROUNDS - 1:
-            rows.append(row)
-            sums.append(moments[..., 0])
-            error = max(error, float(tails.max()))
+        budget -= 2 * int(np.count_nonzero(rough))
+        rough &= budget >= 0 and round_ < _MAX_ROUNDS
+        settled.append([part[~rough] for part in panels])
+        sums.append(values[:, ~rough])
+        if not rough.any():
             break
-        rows.append(row[~rough])
-        sums.append(moments[:, ~rough, 0])
-        settled_mass = settled_mass + np.abs(sums[-1]).sum(axis=1, keepdims=True)
-        low, width, row = low[rough], width[rough] / 2, row[rough]
-        low, width, row = np.concatenate([low, low + width]), np.tile(width, 2), np.tile(row, 2)
-    owners, parts = np.concatenate(rows), np.concatenate(sums, axis=1)
-    return Integrals(np.array([np.bincount(owners, part, len(edges)) for part in parts]), error)
+        mass = mass + np.abs(sums[-1]).sum(axis=1, keepdims=True)
+        low, half, row = panels.low[rough], panels.width[rough] / 2, panels.row[rough]
+        panels = Panels(np.concatenate([low, low + half]), np.tile(half, 2), np.tile(row, 2))
+    panels = Panels(*map(np.concatenate, zip(*settled, strict=True)))
+    totals = [np.bincount(panels.row, part, len(edges)) for part in np.concatenate(sums, axis=1)]
+    return Integrals(np.array(totals), float(tails.max())), panels

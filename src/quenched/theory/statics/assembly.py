@@ -9,6 +9,7 @@ from quenched.model.functions import Staged, evaluate, name_of
 from quenched.model.priors import Components
 from quenched.model.problem import Problem
 from quenched.model.source import Data
+from quenched.model.spectrum import Spectrum
 from quenched.model.teacher import Teacher
 from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.classes import GriddedClasses, SampledClasses
@@ -20,6 +21,7 @@ from quenched.theory.statics.sampled import SampledScalar
 from quenched.theory.statics.scalar import BINARY, Clusters
 from quenched.theory.statics.sides import Channel, PriorSide
 
+MAX_KINKED_CLASSES = 5
 _OTHER_WAYS = "theory.training follows gradient descent on it, and simulate.erm fits it."
 
 
@@ -83,10 +85,10 @@ def _class_channel(teacher: Teacher, loss: Staged, shape: Shape) -> Channel:
             "alike, with one teacher direction for each, as links.argmax does. simulate.erm "
             "fits any."
         )
-    if shape.kinked:
+    if shape.kinked and size > MAX_KINKED_CLASSES:
         raise UnsupportedError(
-            "With several outputs, theory.erm needs a loss whose slope is continuous. Use "
-            "losses.cross_entropy, losses.huber or a squared hinge, or fit it with simulate.erm."
+            f"theory.erm takes a loss with kinks for at most {MAX_KINKED_CLASSES} classes. Use one "
+            "whose slope is continuous, such as losses.cross_entropy, or fit it with simulate.erm."
         )
     shifted = evaluate(loss, outputs + rng.standard_normal((1024, 1)), labels)
     feels_bias = not np.allclose(shifted, losses, rtol=1e-9, atol=1e-12)
@@ -101,13 +103,10 @@ def _class_channel(teacher: Teacher, loss: Staged, shape: Shape) -> Channel:
 def ridge_of(data: Data) -> Ridge:
     teacher = teacher_of(data)
     spectrum = teacher.spectrum if teacher else None
-    if spectrum is None:
-        parts = np.array([data.input_variance]), np.ones(1), np.ones(1)
-    else:
-        parts = spectrum.eigenvalues, spectrum.fractions, spectrum.signal
+    spectrum = spectrum or Spectrum(np.array([data.input_variance]), np.ones(1), np.ones(1))
     if isinstance(data, RandomFeatures):
-        return Ridge(*parts, hermite_of(data), 1 / data.width_ratio)
-    return Ridge(*parts)
+        return Ridge(spectrum, hermite_of(data), 1 / data.width_ratio)
+    return Ridge(spectrum)
 
 
 def _lasso(data: Data) -> PriorSide:

@@ -6,6 +6,7 @@ outputs, as the cross-entropy does, leaves the second sector empty.
 """
 
 import copy
+import functools
 from typing import NamedTuple, Self
 
 import jax
@@ -16,9 +17,9 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr, ndtri, owens_t
 
 from quenched.model.convexity import Shape
-from quenched.model.functions import Staged
+from quenched.model.functions import Staged, evaluate
 from quenched.model.teacher import Teacher
-from quenched.numerics.proximal import vector_proximal
+from quenched.numerics.proximal import kinked_proximal, vector_proximal
 from quenched.numerics.quadrature import normal_density, panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.sampled import Sampled
@@ -41,6 +42,7 @@ class Symmetric(Channel):
     size: int
     loss: Staged
     root_gram: Floats
+    kinked = False
     _shifts: Floats | None = None
 
     def set_sectors(self, size: int, feels_bias: bool) -> None:
@@ -55,21 +57,27 @@ class Symmetric(Channel):
     def solve(self, nodes: Nodes, fields: Fields) -> tuple[Floats, Floats, Floats, Floats]:
         """η, g, the loss, and the trace of −∂g/∂ω in each sector."""
         size, count = nodes.omega.shape
-        response = np.maximum(fields.response, 1e-30)
-        precision = (
-            self.matrix(1 / response) + (not self.feels_bias) * max(1, 1 / response[0]) / size
-        )
-        warm = (
-            self._shifts is not None and self._shifts.shape == (size, count) and response[0] > 1e-30
-        )
+        inverse = 1 / fields.response
+        # Any V will do along a direction that the loss ignores.
+        precision = self.matrix(inverse) + (not self.feels_bias) * max(1, inverse[0]) / size
+        warm = self._shifts is not None and self._shifts.shape == (size, count)
         table = np.stack([nodes.omega, nodes.labels, self._shifts if warm else 0 * nodes.omega])
         starts = range(0, count, _CHUNK)
         columns = [np.minimum(np.arange(start, start + _CHUNK), count - 1) for start in starts]
-        solved = np.hstack([_proximal(self.loss, table[..., c], precision) for c in columns])
+        solved = np.hstack(
+            [_proximal(self.loss, table[..., c], precision, self.kinked) for c in columns]
+        )
         point, force, (loss,), traces = np.split(solved[:, :count], [size, 2 * size, 2 * size + 1])
         # The next fields will be close to these, and so will their proximal points.
         self._shifts = np.nan_to_num(point - nodes.omega)
         return point, force, loss, traces[: self.sectors]
+
+    def outputs(self, nodes: Nodes, fields: Fields) -> tuple[Floats, Floats]:
+        """η and the loss there."""
+        if not fields.response[0]:
+            return nodes.omega, evaluate(self.loss, nodes.omega.T, nodes.labels.T)
+        point, _, loss, _ = self.solve(nodes, fields)
+        return point, loss
 
     def forces_at(self, nodes: Nodes, fields: Fields) -> tuple[Forces, Floats]:
         _, force, _, traces = self.solve(nodes, fields)
@@ -92,12 +100,14 @@ class SampledClasses(Symmetric, Sampled):
     """Any teacher that treats the classes alike."""
 
     noise = 1e-9
-    sizes = (2**8, 2**11, 2**13)
+    sizes: tuple[int, ...] = (2**8, 2**11, 2**13)
 
     def __init__(
         self, teacher: Teacher, loss: Staged, feels_bias: bool, argmax: bool, shape: Shape
     ) -> None:
-        self.argmax, self.smooth = argmax, shape.smooth
+        self.argmax, self.smooth, self.kinked = argmax, shape.smooth, shape.kinked
+        if self.kinked:
+            self.noise, self.tolerance, self.sizes = 1e-6, 2e-3, self.sizes[:2]
         self.set_sectors(teacher.directions, feels_bias)
         super().__init__(teacher, loss)
 
@@ -131,7 +141,7 @@ class SampledClasses(Symmetric, Sampled):
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         nodes = self._nodes(fields)
-        point, _, loss, _ = self.solve(nodes, fields)
+        point, loss = self.outputs(nodes, fields)
         fresh = not fields.response[0]
         targets = self.draw.mean_labels if fresh else nodes.labels
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
@@ -207,7 +217,7 @@ class GriddedClasses(Symmetric):
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         trained = bool(fields.response[0])
         nodes, shape = self._nodes(fields, along_u=96 if trained else None)
-        point, _, loss, _ = self.solve(nodes, fields)
+        point, loss = self.outputs(nodes, fields)
         margins = _margins(point, nodes.labels).reshape(shape)
         wrong = (margins < 0).astype(float)
         if trained:
@@ -252,10 +262,14 @@ def _margins(outputs: Floats, labels: Floats) -> Floats:
     return np.asarray(np.sum(outputs * labels, axis=0) - rivals)
 
 
-@jax.jit
-def _proximal(loss: Staged, table: Array, precision: Array) -> Array:
+@functools.partial(jax.jit, static_argnames="kinked")
+def _proximal(loss: Staged, table: Array, precision: Array, kinked: bool) -> Array:
     omega, labels, guess = table
-    point, force, stiffness = vector_proximal(loss, omega, labels, precision, guess)
+    if kinked:
+        point, force = kinked_proximal(loss, omega, labels, precision)
+        stiffness = jnp.zeros((len(omega), *omega.shape))
+    else:
+        point, force, stiffness = vector_proximal(loss, omega, labels, precision, guess)
     along_ones = stiffness.sum(axis=(0, 1)) / len(omega)
     rows = [jax.vmap(loss, 1)(point, labels), jnp.trace(stiffness) - along_ones, along_ones]
     return jnp.concatenate([point, force, jnp.stack(rows)])

@@ -11,7 +11,7 @@ from quenched.support.errors import ConvergenceError, DivergenceError, NoMinimis
 from quenched.theory.statics.equations import Equations, Model, Setting
 from quenched.theory.statics.sides import Channel
 
-_MEMORY = 5
+_MEMORY = 7
 _VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14, 1e-16)
 _WORST_QUADRATURE = 1e-6
 _WORST_GRID = 1e-4
@@ -137,21 +137,28 @@ class Solver:
         if setting.ridge:
             return self._path.solve(model, setting)
         path = self._path
+        solutions: list[Solution] = []
         states: list[Floats] = []
+        changes = [math.inf]
         for ridge in _VANISHING_RIDGES:
             small = setting._replace(ridge=ridge * model.prior.least_eigenvalue)
             try:
-                solution = path.solve(model, small)
+                solutions.append(path.solve(model, small))
             except ConvergenceError:
-                if len(states) < 2 or _growth(states) < 1e-2:
+                if len(states) < 2:
                     raise
                 break
-            path = path if states else path.branch()
-            states.append(solution.summary())
+            states.append(solutions[-1].summary())
+            if len(states) == 1:
+                path = path.branch()
+                continue
+            changes.append(np.abs(states[-1] - states[-2]).max() / (np.abs(states[-1]).max() + 0.1))
             # The distance to the limit shrinks a hundredfold from one ridge to the next.
-            allowed = model.channel.tolerance * np.abs(states[-1]).max() + 1e-8
-            if len(states) > 1 and np.abs(states[-1] - states[-2]).max() <= allowed:
-                return solution
+            if changes[-1] <= model.channel.tolerance:
+                return solutions[-1]
+        # On a threshold it shrinks only tenfold, until rounding takes over.
+        if min(changes) < 1e-5:
+            return solutions[int(np.argmin(changes))]
         raise _no_limit(setting.alpha, _growth(states))
 
 

@@ -56,7 +56,7 @@ class Equations:
 
     def residual(self, x: Floats) -> Floats:
         fields = self.fields(x)[0]
-        if not (fields.spread.sum() + fields.response.sum() < 1e200 and fields.spread.min() >= 0):
+        if not all(0 <= each < 1e200 for each in fields.spread.tolist() + fields.response.tolist()):
             return x * np.nan
         forces = self._balanced(self.blurred(fields))
         self.error = forces.error
@@ -71,22 +71,25 @@ class Equations:
         return steps.ravel(), noise
 
     def decode(self, x: Floats) -> Forces:
-        table = x.reshape(self.model.channel.sectors, -1)
-        ratios, stiffness = np.sinh(table[:, :-2]), np.exp(table[:, -1])
-        noise = np.exp(table[:, -2]) * stiffness / np.sqrt(1 + (ratios * ratios).sum(axis=1))
-        return Forces(
-            ratios * noise[:, None], noise * noise, np.maximum(stiffness - self.offset, 0)
-        )
+        rows = []
+        # There are too few numbers here for arrays to pay.
+        for sector in x.clip(-340, 340).reshape(self.model.channel.sectors, -1).tolist():
+            ratios = [math.sinh(each) for each in sector[:-2]]
+            noise = math.exp(sector[-2] + sector[-1]) / math.hypot(1, *ratios)
+            stiffness = max(math.exp(sector[-1]) - self.offset, 0)
+            rows.append([*(each * noise for each in ratios), noise * noise, stiffness])
+        table = np.array(rows)
+        return Forces(table[:, :-2], table[:, -2], table[:, -1])
 
     def _encode(self, forces: Forces) -> Floats:
-        alpha = self.setting.alpha
-        stiffness = np.log(np.maximum(alpha * forces.stiffness, 0) + (self.offset + _TINY))
-        ratios = forces.signal * np.sqrt(alpha / (forces.noise + _TINY))[:, None]
-        table = np.empty((len(ratios), ratios.shape[1] + 2))
-        table[:, :-2], table[:, -1] = np.arcsinh(ratios), stiffness
-        norm2 = alpha * (forces.noise + _TINY) * (1 + (ratios * ratios).sum(axis=1))
-        table[:, -2] = np.log(norm2) / 2 - stiffness
-        return table.ravel()
+        alpha, x = self.setting.alpha, []
+        parts = forces.signal.tolist(), forces.noise.tolist(), forces.stiffness.tolist()
+        for signal, noise2, stiffness in zip(*parts, strict=True):
+            noise = math.sqrt(noise2 / alpha + _TINY)
+            log_total = math.log(max(alpha * stiffness, 0) + self.offset)
+            log_norm = math.log(alpha * math.hypot(noise, *signal)) - log_total
+            x += [*(math.asinh(each / noise) for each in signal), log_norm, log_total]
+        return np.array(x)
 
     def fields(self, x: Floats) -> tuple[Fields, Floats]:
         """The fields at the last bias found, and ‖w‖² per weight."""
@@ -109,10 +112,9 @@ class Equations:
             return forces
         bias, low, high, last = fields.bias, -math.inf, math.inf, math.inf
         width = stride = fields.variance[-1] ** 0.5
-        precision = max(channel.noise / 10, rounding_noise(fields))
         for _ in range(200):
             pull = forces.pull
-            if not abs(pull) > precision * forces.noise[-1] ** 0.5:
+            if not abs(pull) > channel.noise / 10 * forces.noise[-1] ** 0.5:
                 break
             low, high = (bias, high) if pull > 0 else (low, bias)
             step = pull / max(forces.stiffness[-1], _TINY)
@@ -121,21 +123,15 @@ class Equations:
                 step = math.copysign(min(abs(step), max(stride, 1.0)), step)
             elif not (low < bias + step < high and abs(step) < 0.7 * last):
                 step = (low + high) / 2 - bias
-            if abs(step) < 1e-16 * (abs(bias) + width):
+            if abs(step) < 2e-16 * (abs(bias) + width):
                 break
             bias, last = bias + step, abs(step)
-            if abs(bias) > 1e12 * (1 + width):
-                break
             forces = channel.forces(fields._replace(bias=bias))
-        if (
-            abs(forces.pull) > 0.999 * forces.noise[-1] ** 0.5
-            and high - low == math.inf
-            or abs(bias) > 1e12 * (1 + width)
-        ):
-            raise NoMinimiserError(
-                "The loss falls for ever as the bias grows, as it does when all labels are the "
-                "same. Use bias=False, or a loss that is bounded below."
-            )
+            if high - low == math.inf and (abs(bias) > 1e12 * (1 + width) or stride > 1e100):
+                raise NoMinimiserError(
+                    "The loss falls for ever as the bias grows, as it does when all labels are "
+                    "the same. Use bias=False, or a loss that is bounded below."
+                )
         if math.isfinite(forces.pull):
             self.bias = bias
         return forces

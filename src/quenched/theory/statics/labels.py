@@ -13,12 +13,13 @@ from quenched.model.teacher import Teacher
 from quenched.numerics.breaks import Trace, trace
 from quenched.numerics.quadrature import integrate, normal_density, panel_rule
 from quenched.support.checks import Floats
-from quenched.theory.statics.lines import GAUSSIAN_EDGES, Lines, Steps
+from quenched.theory.statics.gate import Steps
+from quenched.theory.statics.lines import Lines
 from quenched.theory.statics.scalar import BINARY, LineChannel, Nested, Outer, Staircase
 
 _LINK_GRID = np.linspace(-11.03, 11.02, 1024)
 _NOISE_GRID = 1e-3 * np.sinh(np.linspace(-20.1, 20.2, 256))
-_TEACHER_EDGES = np.array([-11, *GAUSSIAN_EDGES, 11])
+_TEACHER_EDGES = np.array([-11, -7, -3.5, 0, 3.5, 7, 11])
 _FAR = 1e11
 
 

@@ -1,4 +1,4 @@
-"""Gaussian averages of the proximal map of a loss of one output, on panels that follow its kinks."""
+"""Gaussian averages of the proximal map of a scalar loss, on panels that follow its kinks."""
 
 from typing import NamedTuple
 
@@ -6,56 +6,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import erfc
 
-from quenched.model.convexity import profile
+from quenched.model.convexity import along, profile
 from quenched.model.functions import Staged
 from quenched.numerics.breaks import Trace
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
-from quenched.numerics.quadrature import ORDER, Indices, Integrals, integrate, normal_density
+from quenched.numerics.quadrature import ORDER, Indices, Integrals, adapt, panel_sums
 from quenched.support.checks import Floats
+from quenched.theory.statics.gate import Gate
 
-GAUSSIAN_EDGES = np.array([-8.5, -3.5, 0, 3.5, 8.5])
-WIDE_EDGES = np.array([-38, -17, *GAUSSIAN_EDGES, 17, 38])
+GAUSSIAN_EDGES = np.array([-9.6, -6, -3, 0, 3, 6, 9.6])
+WIDE_EDGES = np.array([-44, *GAUSSIAN_EDGES, 44])
 """A fresh sample's loss may grow exponentially, which moves its mass far into the tails."""
 _LOG_CURVATURE_STEP = 3.0
-_SMALL_CHUNK, _LARGE_CHUNK = 32, 512
-
-
-class Steps(NamedTuple):
-    """P(label = +1 | ν) as a staircase, each step of which may be blurred by a Gaussian."""
-
-    thresholds: Floats
-    levels: Floats
-    blur: Floats
-    """The variance of each step's blur."""
-
-
-class Gate(NamedTuple):
-    """The chance of a label where ω has the standard score x, and ν = correlation·x + √doubt·ξ."""
-
-    steps: Steps
-    correlation: float
-    doubt: float
-
-    def edges(self) -> Floats:
-        thresholds, levels, blur = self.steps
-        if blur[0]:
-            thresholds, blur = thresholds[:1], np.array([np.abs(np.diff(levels)) @ blur])
-        places = thresholds[:, None] + np.sqrt(self.doubt + blur)[:, None] * GAUSSIAN_EDGES
-        return np.ravel(places) / (self.correlation or 1e-300)
-
-    def __call__(self, x: Floats, labels: Floats) -> tuple[Floats, Floats]:
-        """The chance Z, and its derivative in the mean of ν."""
-        thresholds, levels, blur = self.steps
-        mean, signs = self.correlation * x, labels[:, None]
-        rises, widths = levels[1:] - levels[:-1], np.sqrt(self.doubt + blur)
-        u = (mean[..., None] - thresholds) / widths
-        # Only the tail beyond each step is added, so that a tiny chance keeps its digits.
-        tails = np.copysign(erfc(np.abs(u) * 0.5**0.5), u) @ (rises / 2)
-        level = levels[np.searchsorted(thresholds, mean, side="right")]
-        chance = ((1 - signs) / 2 + signs * level) - signs * tails
-        return chance, signs * (normal_density(u) @ (rises / widths))
+_SMALL_CHUNK, _LARGE_CHUNK = 48, 512
+_NEGLIGIBLE = {False: 1e-300, True: 1e-7}
+"""A loss at its minimum is all rounding error, so metrics are held to an absolute floor."""
 
 
 class Cases(NamedTuple):
@@ -68,6 +34,46 @@ class Cases(NamedTuple):
     gate: Gate | None = None
 
 
+class Mesh(NamedTuple):
+    """The proximal map at the nodes of some panels, for the cases and the V that they were cut for.
+
+    The pairs (η, g) lie on the graph of the loss's slope, which does not depend on V. So they
+    serve any nearby V too, where they sit at ω = η − Vg, and no proximal map is solved again.
+    """
+
+    cases: Cases
+    response: float
+    case: Indices
+    offset: Floats
+    """ω less its mean, as (panel, node)"""
+    labels: Floats
+    solved: Floats
+    """η, g, −∂g/∂ω and the loss"""
+
+    def integrand(self, cases: Cases, response: float, measuring: bool) -> tuple[Floats, Floats]:
+        """The standard scores of the nodes, and the integrand in the score that they first had."""
+        point, force, stiffness, loss = self.solved
+        change, own = response - self.response, self.case
+        table = np.array([self.cases.mean - cases.mean, 1 / cases.deviation, cases.weight])
+        table[2] *= self.cases.deviation * table[1] * (2 * np.pi) ** -0.5
+        shift, scale, weight = table[:, own, None]
+        x = (self.offset + shift - change * force) * scale
+        density, stretch = weight * np.exp(-0.5 * x * x), 1 + change * stiffness
+        chance, slope = cases.gate(x, self.labels) if cases.gate else (1.0, 0.0)
+        values = np.empty((4, *x.shape))
+        if measuring:
+            margin = self.labels * point
+            values[3] = density * stretch * chance
+            values[0] = np.where(values[3] > 0, loss * values[3], 0)
+            values[1] = (point - self.labels) ** 2 * values[3]
+            values[2] = (0.5 - np.clip(margin * 1e19, -0.5, 0.5)) * values[3]
+        else:
+            pulled = force * density * stretch
+            values[0], values[3] = pulled * chance, pulled * slope
+            values[1], values[2] = values[0] * force, stiffness * density * chance
+        return x, values
+
+
 class Lines:
     """A loss as a function of the output, at each of a few labels.
 
@@ -76,7 +82,7 @@ class Lines:
     """
 
     def __init__(self, loss: Staged, labels: list[float]) -> None:
-        self.loss, self.labels = jax.device_put(loss), np.array(labels)
+        self._staged, self.loss, self.labels = loss, jax.device_put(loss), np.array(labels)
         marks = [_landmarks(profile(loss, label).slope) for label in labels]
         longest = max(mark.shape[1] for mark in marks)
         padded = [np.pad(mark, [(0, 0), (0, longest - mark.shape[1])], "edge") for mark in marks]
@@ -84,50 +90,85 @@ class Lines:
         self._reach = np.stack([self.labels, self._points[:, 0], self._points[:, -1]])
         far = np.full((len(labels), 1), np.inf)
         self._brackets = np.hstack([-far, self._points, far])
+        self._meshes: dict[bool, tuple[Mesh, Floats, Indices]] = {}
+
+    def is_mirrored(self) -> bool:
+        """Whether the loss at label −1 is that at +1 with the output negated."""
+        outputs, origin = np.sinh(np.linspace(-5.01, 5, 512)), np.zeros(())
+        plus, minus = (
+            along(self._staged, origin, y, (y,), outputs)[0] for y in map(np.array, self.labels)
+        )
+        return bool(np.allclose(plus, minus, rtol=1e-13, atol=0))
 
     def forces(self, cases: Cases, response: float, tolerance: float) -> Integrals:
         """For each case, weight × the mean of g, g² and −∂g/∂ω, and with a gate of g·∂ln Z."""
-        return self._average(cases, response, GAUSSIAN_EDGES, tolerance, measuring=False)
+        arguments = cases, response, tolerance, False
+        return self._on_last_mesh(*arguments) or self._on_new_mesh(*arguments)
 
     def metrics(self, cases: Cases, response: float, tolerance: float) -> Integrals:
         """For each case, weight × the mean of the loss, squared error, misclassification and 1."""
-        edges = GAUSSIAN_EDGES if response else WIDE_EDGES
-        return self._average(cases, response, edges, tolerance, measuring=True)
+        arguments = cases, response, tolerance, True
+        return self._on_last_mesh(*arguments) or self._on_new_mesh(*arguments)
 
-    def _average(
-        self, cases: Cases, response: float, edges: Floats, tolerance: float, measuring: bool
+    def _on_last_mesh(
+        self, cases: Cases, response: float, tolerance: float, measuring: bool
+    ) -> Integrals | None:
+        """The averages, if the last panels still cover and resolve the integrand."""
+        if bool(response) not in self._meshes:
+            return None
+        mesh, widths, ends = self._meshes[bool(response)]
+        if not (
+            cases.line.tobytes() == mesh.cases.line.tobytes()
+            and 0.3 * mesh.response <= response <= 3 * mesh.response
+            and (2 * cases.deviation > mesh.cases.deviation).all()
+        ):
+            return None
+        x, values = mesh.integrand(cases, response, measuring)
+        sums, tails = panel_sums(values, widths, _NEGLIGIBLE[measuring])
+        error, reach = tails.max(), 8 if response else 35
+        low, high = x[:, 0], x[:, -1]
+        covered = low[ends[0]].max() < -reach and high[ends[1]].min() > reach
+        if not (
+            covered and error <= tolerance and (not cases.gate or cases.gate.is_resolved(low, high))
+        ):
+            return None
+        return Integrals(np.add.reduceat(sums, ends[0], axis=1), error)
+
+    def _on_new_mesh(
+        self, cases: Cases, response: float, tolerance: float, measuring: bool
     ) -> Integrals:
-        line, mean, deviation, weight, gate = cases
+        line, mean, deviation, _, gate = cases
+        edges = GAUSSIAN_EDGES if response else WIDE_EDGES
         marks = ((self._points + response * self._slopes)[line] - mean[:, None]) / deviation[
             :, None
         ]
         common = np.concatenate([edges, gate.edges()]) if gate else edges
         cuts = np.concatenate([marks, np.broadcast_to(common, (len(line), len(common)))], axis=1)
-        cuts = np.sort(np.minimum(np.maximum(cuts, edges[0]), edges[-1]))
+        meshes: list[Mesh] = []
 
         def integrand(x: Floats, case: Indices) -> Floats:
-            own = line[case]
+            own, offset = line[case], deviation[case, None] * x
             cell = (marks[case] < x[:, ORDER // 2, None]).sum(axis=1)
             table = np.empty((len(x), ORDER + 6))
-            table[:, :ORDER] = mean[case, None] + deviation[case, None] * x
+            table[:, :ORDER] = mean[case, None] + offset
             table[:, ORDER : ORDER + 3] = self._reach.T[own]
             table[:, -3] = self._brackets[own, cell]
             table[:, -2] = self._brackets[own, cell + 1]
             table[:, -1] = response
-            point, force, stiffness, loss = self._proximal(table)
-            density = weight[case, None] * normal_density(x)
-            labels = self.labels[own]
-            chance, slope = gate(x, labels) if gate else (1.0, 0.0)
-            if measuring:
-                margin = labels[:, None] * point
-                wrong = np.where(np.abs(margin) < 1e-20, 0.5, margin < 0)
-                values = [loss, (point - labels[:, None]) ** 2, wrong, np.ones_like(x)]
-                density = density * chance
-                return np.where(density > 0, np.array(values) * density, 0)
-            pulled = force * chance
-            return np.array([pulled, force * pulled, stiffness * chance, force * slope]) * density
+            meshes.append(
+                Mesh(cases, response, case, offset, self.labels[own, None], self._proximal(table))
+            )
+            return meshes[-1].integrand(cases, response, measuring)[1]
 
-        return integrate(integrand, cuts, tolerance, 1e-7 if measuring else 1e-300)
+        cuts = np.sort(cuts.clip(edges[0], edges[-1]))
+        integrals, panels = adapt(integrand, cuts, tolerance, _NEGLIGIBLE[measuring])
+        order = np.lexsort((panels.low, panels.row))
+        if len(meshes) > 1:
+            integrand(panels.nodes()[order], panels.row[order])
+        firsts = panels.row[order].searchsorted(np.arange(len(line) + 1))
+        ends = np.array([firsts[:-1], firsts[1:] - 1])
+        self._meshes[bool(response)] = meshes[-1], panels.width[order], ends
+        return integrals
 
     def _proximal(self, table: Floats) -> Floats:
         """Two fixed shapes, so that there are at most two compilations."""
@@ -148,11 +189,11 @@ def _landmarks(slope: Trace) -> Floats:
     # The sign of the output, which decides the error, changes at zero.
     zero = np.searchsorted(x, 0.0)
     marks = np.stack([x, value])
-    origin = [[0.0], [_hermite(slope, zero)]]
+    origin = [[0.0], [_slope_at_zero(slope, zero)]]
     return np.hstack([marks[:, :zero][:, chosen[:zero]], origin, marks[:, zero:][:, chosen[zero:]]])
 
 
-def _hermite(slope: Trace, right: int) -> float:
+def _slope_at_zero(slope: Trace, right: int) -> float:
     """The slope at zero, by cubic interpolation between the points on either side of it."""
     (a, b), (fa, fb), (da, db) = (part[right - 1 : right + 1] for part in slope[:3])
     t, width = -a / (b - a), b - a

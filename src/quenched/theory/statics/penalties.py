@@ -1,12 +1,14 @@
 """The prior side: ridge under any covariance or random features, and the lasso."""
 
+import operator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quenched.model.features import Hermite
 from quenched.model.priors import Components
+from quenched.model.spectrum import Spectrum
 from quenched.numerics.quadrature import normal_density, panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.sides import Fields, Forces, PriorSide
@@ -23,7 +25,6 @@ class Gains(NamedTuple):
     noise_norm: float
 
 
-@dataclass(frozen=True)
 class Ridge(PriorSide):
     """Inputs with a spectrum, seen directly or through p = d/`narrowness` random features.
 
@@ -31,77 +32,69 @@ class Ridge(PriorSide):
     number, the effective ridge χ = λ + V̂(κ*² + χκ₁²⟨s/(χ + V̂κ₁²s)⟩)·d/p. Without features χ = λ.
     """
 
-    eigenvalues: Floats
-    fractions: Floats
-    signal: Floats
-    features: Hermite | None = None
-    narrowness: float = 0.0
-
-    def __post_init__(self) -> None:
-        linear, rest = (self.features.slope**2, self.features.rest) if self.features else (1, 0)
-        seen = linear * self.eigenvalues
-        least = np.append(seen[self.fractions > 0], rest)
-        vars(self).update(
-            _seen=seen,
-            _rest=rest,
-            _unexplained=max(1 - self.signal.sum(), 0),
-            mean_eigenvalue=float(self.fractions @ seen + rest),
-            least_eigenvalue=float(least[least > 0].min()),
-        )
+    def __init__(
+        self, spectrum: Spectrum, features: Hermite | None = None, narrowness: float = 0.0
+    ) -> None:
+        self.narrowness, self.per_weight = narrowness, narrowness if features else 1.0
+        linear, self.rest = (features.slope**2, features.rest) if features else (1.0, 0.0)
+        seen, fractions, signal = linear * spectrum.eigenvalues, spectrum.fractions, spectrum.signal
+        present = np.append(seen[fractions > 0], self.rest)
+        self.rank = float(fractions @ (seen > 0))
+        self.unexplained = max(1 - float(signal.sum()), 0.0)
+        self.mean_eigenvalue = float(fractions @ seen + self.rest)
+        self.least_eigenvalue = float(present[present > 0].min())
+        # With one eigenvalue, scalars take the place of arrays that would cost ten times as much.
+        single = len(seen) == 1
+        self._spectrum: Any = [x[0] if single else x for x in (seen, fractions, signal)]
+        self._dot: Any = operator.mul if single else np.dot
 
     def fields(self, forces: Forces, ridge: float, lasso: float) -> tuple[Fields, Floats]:
-        gains = Gains(*np.array([self.gains(each, ridge) for each in forces.stiffness]).T)
-        signal2 = (forces.signal * forces.signal).sum(axis=1)
-        fields = Fields(
-            forces.signal * np.asarray(gains.overlap)[:, None],
-            signal2 * gains.misfit + forces.noise * gains.variance,
-            np.asarray(gains.response),
-        )
-        return fields, signal2 * gains.signal_norm + forces.noise * gains.noise_norm
+        rows = []
+        signals = np.vecdot(forces.signal, forces.signal)
+        for signal2, noise, stiffness in zip(signals, forces.noise, forces.stiffness, strict=True):
+            gains = self.gains(stiffness, ridge)
+            spread = signal2 * gains.misfit + noise * gains.variance
+            norm2 = signal2 * gains.signal_norm + noise * gains.noise_norm
+            rows.append((gains.overlap, spread, gains.response, norm2))
+        table = np.array(rows)
+        return Fields(forces.signal * table[:, :1], table[:, 1], table[:, 2]), table[:, 3]
 
     def gains(self, stiffness: float, ridge: float) -> Gains:
-        seen, rest, narrowness = vars(self)["_seen"], vars(self)["_rest"], self.narrowness
-        chi = self._effective_ridge(stiffness, ridge) if narrowness else ridge
+        (seen, fractions, signal), dot = self._spectrum, self._dot
+        chi = self._effective_ridge(stiffness, ridge) if self.narrowness else np.float64(ridge)
         inverse = 1 / (chi + stiffness * seen)
         passed = seen * inverse
-        overlap = self.signal @ passed
-        centred = passed - overlap
-        weighted = self.fractions * passed
-        # Minus the derivatives of the overlap and of V in χ, and those of χ in λ and V̂.
-        overlap_fall = self.signal @ (passed * inverse)
-        response_fall = weighted @ inverse + rest / chi**2
-        squares = weighted @ passed
-        by_ridge = 1 / (1 - narrowness * stiffness**2 * squares)
-        by_stiffness = narrowness * chi**2 * response_fall * by_ridge
-        per_weight = by_ridge * (narrowness if self.features else 1)
-        misfit = self.signal @ (centred * centred) + vars(self)["_unexplained"] * overlap**2
+        overlap, squares = dot(signal, passed), dot(fractions, passed * passed)
+        misfit = dot(signal, (passed - overlap) ** 2) + self.unexplained * overlap**2
+        # Minus the derivatives of the overlap and of V in χ; then those of χ in λ and in V̂.
+        overlap_fall = dot(signal, passed * inverse)
+        response_fall = dot(fractions, passed * inverse) + self.rest / chi**2
+        by_ridge = 1 / (1 - self.narrowness * stiffness**2 * squares)
+        by_stiffness = self.narrowness * chi**2 * response_fall * by_ridge
         return Gains(
-            weighted.sum() + rest / chi,
+            dot(fractions, passed) + self.rest / chi,
             overlap,
             misfit + overlap_fall * by_stiffness,
             squares + response_fall * by_stiffness,
-            overlap_fall * per_weight,
-            response_fall * per_weight,
+            overlap_fall * by_ridge * self.per_weight,
+            response_fall * by_ridge * self.per_weight,
         )
 
-    def _effective_ridge(self, stiffness: float, ridge: float) -> float:
+    def _effective_ridge(self, stiffness: float, ridge: float) -> np.float64:
         """Newton's method on a convex function, from above, where it cannot overshoot."""
-        loaded = stiffness * vars(self)["_seen"]
-        floor = ridge + self.narrowness * stiffness * vars(self)["_rest"]
+        loaded, shares = stiffness * self._spectrum[0], self.narrowness * self._spectrum[1]
+        floor = ridge + self.narrowness * stiffness * self.rest
         chi = ridge + self.narrowness * stiffness * self.mean_eigenvalue
         for _ in range(200):
-            fitted = loaded / (chi + loaded)
-            weighted = self.narrowness * self.fractions * fitted
-            last, chi = (
-                chi,
-                (floor + chi * (weighted @ (chi / (chi + loaded)))) / (1 - weighted @ fitted),
-            )
-            if last - chi < 1e-9 * chi:
+            fitted, last = loaded / (chi + loaded), chi
+            chi = floor + chi * self._dot(shares, fitted * chi / (chi + loaded))
+            chi /= 1 - self._dot(shares, fitted * fitted)
+            if not last - chi > 1e-9 * chi:
                 break
-        return float(chi)
+        return np.float64(chi)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lasso(PriorSide):
     """Isotropic inputs of variance Δ: w = soft(√Δ(m̂w* + √q̂ξ), lasso)/(λ + ΔV̂), entry by entry."""
 

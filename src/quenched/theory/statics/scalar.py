@@ -8,7 +8,8 @@ import numpy as np
 from quenched.numerics.quadrature import Indices, Integrals, integrate
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
-from quenched.theory.statics.lines import Cases, Gate, Lines, Steps
+from quenched.theory.statics.gate import Gate, Steps
+from quenched.theory.statics.lines import Cases, Lines
 from quenched.theory.statics.sides import Channel, Fields, Forces, rounding_noise
 
 BINARY = [1.0, -1.0]
@@ -96,15 +97,25 @@ class Staircase(LineChannel):
     teacher_norm: float
     steps: Steps
 
+    def __post_init__(self) -> None:
+        thresholds, levels, blur = self.steps
+        odd = np.abs(thresholds + thresholds[::-1]).max() < 1e-14
+        balanced = np.abs(levels + levels[::-1] - 1)[0 if blur[0] else slice(None)].max() < 1e-14
+        self._mirrored = odd and balanced and self.lines.is_mirrored()
+
     def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
-        m, spread = fields.m[0, 0], fields.spread[0]
+        m, spread = fields.m.item(), fields.spread.item()
         variance = m * m + spread
         gate = Gate(self.steps, m / variance**0.5, spread / variance)
-        mean, deviation, weight = np.array([[fields.bias] * 2, [variance**0.5] * 2, [1.0] * 2])
-        values, error = kind(
-            Cases(_BOTH, mean, deviation, weight, gate), fields.response[0], tolerance
-        )
-        return Integrals(values[[0, 1, 2, 3, 3]], error)
+        # Without a bias, the label −1 may be the mirror image of +1, which halves the work.
+        count = 1 if self._mirrored and not fields.bias else 2
+        mean, deviation, weight = np.array([[fields.bias], [variance**0.5], [1.0]]).repeat(count, 1)
+        cases = Cases(_BOTH[:count], mean, deviation, weight, gate)
+        values, error = kind(cases, fields.response[0], tolerance)
+        values = values[[0, 1, 2, 3, 3]].repeat(3 - count, 1)
+        if count == 1 and kind == self.lines.forces:
+            values[0, 1] *= -1
+        return Integrals(values, error)
 
     def signal(self, sums: Floats, m: float) -> float:
         return float(sums[3])

@@ -41,16 +41,14 @@ def separability(data: Data, bias: bool = True) -> float:
             "For others, look for where the train_loss of theory.erm with losses.hinge leaves zero."
         )
     prior = ridge_of(data)
+    rank = prior.rank
     if isinstance(data, RandomFeatures):
         bias = bias or hermite_of(data).mean != 0
-    if isinstance(data, RandomFeatures) and data.width_ratio == np.inf and hermite_of(data).rest:
+        rank = data.width_ratio if prior.rest else min(data.width_ratio, rank)
+    if rank == np.inf:
         return np.inf
     # With no penalty the weights span everything, so only the best linear predictor of ν counts.
-    gains = prior.gains(1.0, 1e-14 * prior.least_eigenvalue)
-    explained, weights_per_input = (
-        gains.overlap,
-        _rank(data, prior.fractions @ (prior.eigenvalues > 0)),
-    )
+    explained = prior.gains(1.0, 1e-14 * prior.least_eigenvalue).overlap
     nu, weights, labels = binary_nodes(teacher.staged())
     if weights[labels > 0].sum() * weights[labels < 0].sum() == 0 and bias:
         return np.inf
@@ -60,14 +58,7 @@ def separability(data: Data, bias: bool = True) -> float:
     threshold = _threshold(
         weights, labels, explained**0.5 * nu, lambda s: (1 + unseen * s * s, 2 * unseen * s), bias
     )
-    return float(weights_per_input * threshold)
-
-
-def _rank(data: Data, inputs: float) -> float:
-    """The number of independent covariates, over d."""
-    if not isinstance(data, RandomFeatures):
-        return inputs
-    return data.width_ratio if hermite_of(data).rest else min(data.width_ratio, inputs)
+    return float(rank * threshold)
 
 
 def _splits(nu: Floats, labels: Floats, bias: bool) -> bool:

@@ -5,6 +5,7 @@ unit variance. Arrays have one entry for each sector: a set of outputs that symm
 One output is one sector. K outputs are two: the plane of their differences, and their mean.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Fields(NamedTuple):
 
     @property
     def variance(self) -> Floats:
-        return np.asarray((self.m * self.m).sum(axis=1) + self.spread)
+        return np.asarray(np.vecdot(self.m, self.m) + self.spread)
 
 
 class Forces(NamedTuple):
@@ -62,7 +63,7 @@ class Channel:
         raise NotImplementedError
 
     def rivals(self) -> list["Channel"]:
-        """Other rules for the same averages: one finer grid, or the independent parts of a sample."""
+        """Other rules for the same averages: a finer grid, or the independent parts of a sample."""
         return []
 
     def refined(self) -> "Channel | None":
@@ -82,4 +83,5 @@ class PriorSide:
 
 def rounding_noise(fields: Fields) -> float:
     """The rounding error of ω in units of its narrowest feature, √spread."""
-    return float(3e-16 * (abs(fields.bias) + fields.variance[0] ** 0.5) / fields.spread[0] ** 0.5)
+    spread = fields.spread.item(0) + 1e-300
+    return float(3e-16 * (abs(fields.bias) + math.hypot(*fields.m[0], spread**0.5)) / spread**0.5)

@@ -1,0 +1,66 @@
+"""Learning curves of convex estimators, beside one fit of scikit-learn."""
+
+import jax.numpy as jnp
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+import quenched as qn
+from benchmarks.timing import fresh_process, report, seconds
+
+FIRST_CURVE = """
+import numpy as np, quenched as qn
+problem = qn.Problem(qn.data.Teacher(qn.links.sign), qn.losses.logistic, ridge=0.01)
+qn.theory.erm(problem, np.linspace(0.05, 5, 100))
+"""
+
+
+def main():
+    sign, alpha = qn.data.Teacher(qn.links.sign), np.linspace(0.05, 5, 100)
+    logistic = qn.Problem(sign, qn.losses.logistic, ridge=0.01)
+
+    def timed(name, problem, alpha, repeats=5, **target):
+        report(name, seconds(lambda: qn.theory.erm(problem, alpha), repeats), "s", **target)
+
+    timed("100-point logistic curve, sign teacher, ridge 0.01", logistic, alpha, at_most=0.2)
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((4000, 1000)) / 1000**0.5
+    labels = np.sign(rows @ rng.standard_normal(1000))
+    model = LogisticRegression(C=100, fit_intercept=False, tol=1e-8, max_iter=1000)
+    report(
+        "  one scikit-learn fit at d=1000, alpha=4",
+        seconds(lambda: model.fit(rows, labels), 3),
+        "s",
+    )
+    report(
+        "  one simulate.erm run at that size",
+        seconds(lambda: qn.simulate.erm(logistic, 4, 1000, 1), 1),
+        "s",
+    )
+    curve = qn.theory.erm(logistic, alpha)
+    alone = np.array([qn.theory.erm(logistic, value).q for value in alpha[::9]])
+    angle = np.arccos(curve.m / curve.q**0.5) / np.pi
+    gap = max(np.abs(alone / curve.q[::9] - 1).max(), np.abs(angle / curve.test_error - 1).max())
+    report("  its gap to points solved alone, and to arccos(m/√q)/π", float(gap), at_most=1e-8)
+    report("the same curve from starting Python", fresh_process(FIRST_CURVE)[0], "s", at_most=6)
+
+    three = qn.Problem(qn.data.Teacher(qn.links.argmax, 3), qn.losses.cross_entropy, ridge=0.01)
+    timed("one three-class cross-entropy point, alpha=3, ridge 0.01", three, 3, at_most=0.2)
+    features = qn.Problem(qn.data.RandomFeatures(sign, jnp.tanh, 2), qn.losses.logistic, ridge=0.01)
+    timed("100-point logistic curve on random features", features, alpha, at_most=0.3)
+
+    def hinge(output, label):
+        return jnp.maximum(1 - label * output, 0)
+
+    clusters = qn.Problem(qn.data.TwoClusters(1.0, 0.2), hinge, ridge=1e-7, bias=True)
+    timed("100-point curve of a hand-written hinge, with a bias, ridge 1e-7", clusters, alpha, 3)
+    five = qn.Problem(qn.data.Teacher(qn.links.argmax, 5), qn.losses.cross_entropy, ridge=0.1)
+    timed("one five-class cross-entropy point, alpha=3, ridge 0.1", five, 3, 3)
+    report(
+        "tune the ridge of the logistic loss at one alpha",
+        seconds(lambda: qn.tune(logistic, "ridge", 2), 3),
+        "s",
+    )
+
+
+if __name__ == "__main__":
+    main()
