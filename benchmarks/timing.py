@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
 
 def seconds(function, repeats=5, warm_up=True):
     """The median wall time of `function()`, after one call that pays for compilation."""
@@ -38,3 +40,10 @@ def report(name, value, unit="", at_most=None, at_least=None):
     if at_least is not None:
         verdict = f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
     print(f"{name:<72}{value:>10.4g} {unit:<6}{verdict}", flush=True)
+
+
+def matvec_bandwidth(rows, columns):
+    """Bytes a second that NumPy's float32 matrix–vector product reads at this size."""
+    matrix, vector = np.ones((rows, columns), np.float32), np.ones(columns, np.float32)
+    repeats = max(1, 2 * 10**8 // matrix.nbytes)
+    return repeats * matrix.nbytes / seconds(lambda: [matrix @ vector for _ in range(repeats)])

@@ -133,6 +133,8 @@ def _trace(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> 
     arguments = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
     parameters = {key: jax.ShapeDtypeStruct((), float) for key in keywords}
     traced = [jax.make_jaxpr(call)(arguments, parameters)]
+    if any(shapes):
+        _check_indices(function, shapes, keywords)
     if "custom_" in str(traced[0]):
         # A custom derivative rule is part of the function, and the value does not show it.
         slope = jax.grad(lambda a, p: call(a, p).sum())
@@ -143,6 +145,19 @@ def _trace(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> 
         for constant in _constants(closed):
             digest.update(np.asarray(constant).tobytes())
     return Program(digest.hexdigest()[:16], tuple(traced[0].out_avals[0].shape), function)
+
+
+def _check_indices(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> None:
+    """JAX silently reads the last entry for an index out of bounds. NumPy raises."""
+    try:
+        with np.errstate(all="ignore"):
+            jax.eval_shape(lambda: function(*map(np.ones, shapes), **dict.fromkeys(keywords, 1.0)))
+    except IndexError as error:
+        if "out of bounds" in str(error):
+            raise
+    except Exception:
+        # It uses something that only JAX's arrays have, such as `.at`.
+        return
 
 
 _trace_once = functools.cache(_trace)

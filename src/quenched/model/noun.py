@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import pkgutil
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -59,6 +60,9 @@ class Noun:
             vars(copy)[name] = value
         return copy
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: _by_name(value) for name, value in vars(self).items()}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Noun) and _identity(self) == _identity(other)
 
@@ -106,6 +110,22 @@ def require_single_numbers(noun: Noun, verb: str) -> None:
     for path, value in numbers_of(noun).items():
         if np.ndim(value):
             raise ValueError(f"{verb} needs a single number for {path}, got an array.")
+
+
+@dataclasses.dataclass
+class _Named:
+    path: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.path,)
+
+
+def _by_name(value: Any) -> Any:
+    """JAX's own functions, such as jnp.tanh, do not pickle as they are."""
+    for module in (jax.numpy, jax.nn) if callable(value) else ():
+        if getattr(module, name_of(value), None) is value:
+            return _Named(f"{module.__name__}:{name_of(value)}")
+    return value
 
 
 def _identity(value: Any) -> Hashable:

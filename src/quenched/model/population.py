@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 from quenched.model.noise import AddedNoise
 from quenched.model.problem import Problem
+from quenched.numerics.compilation import jit_loop
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
@@ -118,7 +119,7 @@ def _teacher_nodes(
     return _Nodes(fields, labels, mean_labels, weights, draws, weights[:, None]), label_variance
 
 
-@jax.jit
+@jit_loop()
 def _average(problem: Problem, nodes: _Nodes, states: tuple[Array, ...]) -> Array:
     def over_nodes(function: Callable[..., Array], h: Array, labels: Floats) -> Array:
         under_case = jax.vmap(function, in_axes=(1, None))

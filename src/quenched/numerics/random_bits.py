@@ -8,15 +8,12 @@ from jax import Array, lax
 from scipy.special import ndtri
 
 
-def random_words(key: Array, counters: Array, count: int) -> Array:
-    """`count` 32-bit words for each counter, from a key of two words."""
-    counters = counters.astype(jnp.uint32)[:, None]
-    first, second = _mix(_mix(counters ^ key[0]) + key[1]), _mix(_mix(counters ^ key[1]) + key[0])
-    return _mix(_mix(lax.iota(jnp.uint32, count) ^ first) + second)
+def random_words(keys: Array, count: int) -> Array:
+    """`count` 32-bit words for each row of `keys`, which holds two random words.
 
-
-def _mix(words: Array) -> Array:
-    """Multiply and fold, with the two multipliers of MurmurHash3's finaliser."""
+    A key sets an arithmetic sequence, which MurmurHash3's finaliser then scrambles.
+    """
+    words = lax.iota(jnp.uint32, count) * (keys[:, :1] | 1) + keys[:, 1:]
     words = (words ^ (words >> 16)) * jnp.uint32(0x85EBCA6B)
     words = (words ^ (words >> 13)) * jnp.uint32(0xC2B2AE35)
     return words ^ (words >> 16)
@@ -31,8 +28,16 @@ def normal(words: Array) -> Array:
     """The standard normal quantile of `uniform(words)`, to about 1e-5."""
     level = uniform(words)
     depth = jnp.sqrt(1 - jnp.log(4 * level * (1 - level))) - 2.5
-    ratio = functools.reduce(lambda total, c: total * depth + c, _quantile_polynomial(), 0 * depth)
-    return (2 * level - 1) * ratio
+    # Two short chains of products, which the processor overlaps, in place of one long one.
+    odd, even = (_horner(_quantile_polynomial()[k::2], depth * depth) for k in (0, 1))
+    return (2 * level - 1) * (odd * depth + even)
+
+
+def _horner(coefficients: list[float], x: Array) -> Array:
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
 
 
 @functools.cache
@@ -40,4 +45,4 @@ def _quantile_polynomial() -> list[float]:
     """Φ⁻¹(u)/(2u − 1) is smooth and nearly linear in √(1 − ln 4u(1 − u)): fit it there."""
     depth = 2.52 + 1.52 * np.polynomial.chebyshev.chebpts1(64)
     centred = np.sqrt(-np.expm1(1 - depth**2))
-    return list(np.polyfit(depth - 2.5, ndtri((1 + centred) / 2) / centred, 13).tolist())
+    return list(np.polyfit(depth - 2.5, ndtri((1 + centred) / 2) / centred, 11).tolist())

@@ -1,6 +1,5 @@
 """Real updates of real weights. Several copies of a network train side by side on one dataset."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 
 from quenched.model.problem import Problem
 from quenched.model.training import KICK, Training
+from quenched.numerics.compilation import jit_loop
 from quenched.simulate.inputs import Inputs, Singles
 from quenched.support.checks import Floats
 
@@ -122,7 +122,7 @@ class Learners:
         return slice(first, first + count), slice(first + count, None)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_loop(static_argnums=0)
 def _slopes(
     structure: Any,
     numbers: list[Array],

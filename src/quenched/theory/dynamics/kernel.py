@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from quenched.model.problem import Problem
 from quenched.numerics import lazy_gaussian
+from quenched.numerics.compilation import jit_loop
 from quenched.numerics.lazy_gaussian import Revealed, inner
 from quenched.theory.dynamics import particles as sampling
 from quenched.theory.dynamics.layout import BLOCKS_PER_CALL, CURVATURE_PARTICLES, Layout
@@ -50,6 +51,8 @@ class Controls(NamedTuple):
     stay: Any
     force: Any
     kick: Any
+    noise_keys: Any
+    batch_keys: Any
 
 
 class State(NamedTuple):
@@ -77,7 +80,7 @@ class Observed(NamedTuple):
     curvatures: Any
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@jit_loop(static_argnums=0, donate_argnums=1)
 def advance(
     layout: Layout,
     state: State,
@@ -125,14 +128,14 @@ def _step(
     numbers = slot, constants.alpha, constants.resolution
     deviation = jnp.sqrt(constants.input_variance)
 
-    normals = sampling.normals(particles, state.normals_used, state.step, rows)
+    normals = sampling.normals(particles, state.normals_used, controls.noise_keys)
     u = _across_replicas(layout, weights.u, -1)
     known, noise, u_coordinates = lazy_gaussian.forward(state.known, u, normals, *numbers)
     noise = _across_replicas(layout, noise, +1)
     h = lazy_gaussian.combine(weights.m, particles.fields) + deviation.astype(jnp.float32) * noise
     h += weights.bias.astype(jnp.float32)[:, None]
 
-    batch = _batch(layout, constants, particles, state)
+    batch = _batch(layout, constants, particles, state.clocks, controls.batch_keys)
     sampled = _sample_gradients(layout, problem, constants, particles, h, weights.readout, batch)
     g = _across_replicas(layout, sampled.g, -1)
     known, pulled, g_coordinates = lazy_gaussian.backward(known, g, axes[:rows], *numbers)
@@ -159,7 +162,9 @@ def _step(
 
     clocks = state.clocks
     if layout.batches == "persistent":
-        clocks = sampling.advance_clocks(clocks, particles, state.step, *controls[2:4])
+        clocks = sampling.advance_clocks(
+            clocks, particles, controls.batch_keys, controls.enter, controls.stay
+        )
     history, used = state.history, state.normals_used
     if not layout.fresh:
         history = _remember(layout, constants, state, u_coordinates, g_coordinates)
@@ -184,11 +189,11 @@ def _across_replicas(layout: Layout, rows: Array, sign: int) -> Array:
 
 
 def _batch(
-    layout: Layout, constants: Constants, particles: Particles, state: State
+    layout: Layout, constants: Constants, particles: Particles, clocks: Clocks, keys: Array
 ) -> Array | None:
     if layout.batches == "independent":
-        return sampling.independent_batch(particles, state.step, constants.fraction)
-    return (state.clocks.switches & 1) == 1 if layout.batches == "persistent" else None
+        return sampling.batch_uniforms(particles, keys) < constants.fraction.astype(jnp.float32)
+    return (clocks.switches & 1) == 1 if layout.batches == "persistent" else None
 
 
 class _Sampled(NamedTuple):

@@ -1,6 +1,6 @@
 """The particles that stand for the training samples: their fields, labels, noise and batches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from quenched.model.source import Data
 from quenched.numerics.random_bits import normal, random_words, uniform
 from quenched.numerics.sobol import sobol_integers
 from quenched.support.checks import Floats
-from quenched.theory.dynamics.layout import HOLDING_TIMES, Layout
+from quenched.theory.dynamics.layout import BLOCKS_PER_CALL, HOLDING_TIMES, Layout
 
 
 class Particles(NamedTuple):
@@ -27,15 +27,13 @@ class Particles(NamedTuple):
     """For means: XLA sums much faster by a matrix product than inside a fused loop."""
     normal_bits: Array
     holding_bits: Array
-    noise_key: Array
-    batch_keys: Array
 
 
 class Clocks(NamedTuple):
     """Persistent batches. `switches` is twice their count so far, plus 1 while inside."""
 
-    switches: Array
-    pressure: Array
+    switches: Any
+    pressure: Any
     """Uniform at first, and divided by the chance of staying at each step; switch above 1."""
 
 
@@ -60,66 +58,58 @@ def draw(
     else:
         shaped = chances.T.reshape(count, *data.label_shape) if labelling else chances
         labels = data.label(fields.T @ root, shaped)
-    keys = rng.integers(2**32, size=(1 + layout.replicas, 2), dtype=np.uint32)
     holding_bits = net[3].reshape(layout.replicas, holding // layout.replicas, count)
     if same_batches:
-        keys[2:], holding_bits[1:] = keys[1], holding_bits[0]
+        holding_bits[1:] = holding_bits[0]
     arrays = (
         fields.astype(np.float32),
         labels.T.astype(np.float32),
         np.ones((1, count), np.float32),
         np.concatenate([net[2], net[4]]),
         holding_bits,
-        keys[0],
-        keys[1:],
     )
     return Particles(*jax.device_put(arrays))
 
 
-def normals(particles: Particles, used: Array, step: Array, rows: int) -> Array:
-    """Standard normals: the net's next `rows` dimensions while it has any, else pseudo-random."""
+def draw_keys(layout: Layout, same_batches: bool, rng: np.random.Generator) -> tuple[Any, Any]:
+    """For each step of a call, the keys of each row's noise and of each replica's batch."""
+    shape = BLOCKS_PER_CALL, layout.block, layout.rows + layout.replicas, 2
+    noise, batches = np.split(rng.integers(2**32, size=shape, dtype=np.uint32), [layout.rows], 2)
+    return noise, batches[:, :, [0] * layout.replicas] if same_batches else batches
+
+
+def normals(particles: Particles, used: Array, keys: Array) -> Array:
+    """Standard normals: the net's next dimensions while it has any, else pseudo-random."""
     available, count = particles.normal_bits.shape
-    from_net = lax.dynamic_slice_in_dim(particles.normal_bits, used, rows)
-    counters = step * rows + jnp.arange(rows)
-    bits = jnp.where(
-        used + rows <= available, from_net, random_words(particles.noise_key, counters, count)
-    )
-    return normal(bits)
+    from_net = lax.dynamic_slice_in_dim(particles.normal_bits, used, len(keys))
+    return normal(jnp.where(used + len(keys) <= available, from_net, random_words(keys, count)))
 
 
-def independent_batch(particles: Particles, step: Array, fraction: Array) -> Array:
-    """Which particles are in this step's batch, for each replica."""
-    return _batch_uniforms(particles, step) < fraction.astype(jnp.float32)
+def batch_uniforms(particles: Particles, keys: Array) -> Array:
+    return uniform(random_words(keys, particles.fields.shape[1]))
 
 
 def start_clocks(holding_bits: ArrayLike, fraction: float) -> Clocks:
     uniforms = ((np.asarray(holding_bits)[:, :2] >> 9) + np.float32(0.5)).astype(np.float32) / 2**23
     if not uniforms.size:
-        return Clocks(jnp.zeros(0, jnp.int32), jnp.zeros(0, jnp.float32))
+        return Clocks(np.zeros(0, np.int32), np.zeros(0, np.float32))
 
     inside = (uniforms[:, 0] < fraction).astype(np.int32)
-    return Clocks(jnp.asarray(inside), jnp.asarray(uniforms[:, 1]))
+    return Clocks(inside, uniforms[:, 1])
 
 
 def advance_clocks(
-    clocks: Clocks, particles: Particles, step: Array, enter: Array, stay: Array
+    clocks: Clocks, particles: Particles, keys: Array, enter: Array, stay: Array
 ) -> Clocks:
     """One step of each two-state chain. A holding time costs one uniform, so a net can set it."""
     odds = jnp.stack([enter / (1 - enter), (1 - stay) / stay]).astype(jnp.float32)
     inside, count = clocks.switches & 1, clocks.switches >> 1
     pressure = clocks.pressure + clocks.pressure * jnp.where(inside, odds[1], odds[0])
-    restart = _batch_uniforms(particles, step)
+    restart = batch_uniforms(particles, keys)
     for k in range(2, HOLDING_TIMES):
         restart = jnp.where(count == k - 2, uniform(particles.holding_bits[:, k]), restart)
     switch = pressure > 1
     return Clocks(
         jnp.where(switch, (clocks.switches ^ 1) + 2, clocks.switches),
         jnp.where(switch, restart, pressure),
-    )
-
-
-def _batch_uniforms(particles: Particles, step: Array) -> Array:
-    count = particles.fields.shape[1]
-    return uniform(
-        jnp.concatenate([random_words(key, step[None], count) for key in particles.batch_keys])
     )

@@ -73,14 +73,15 @@ def chunks(
     drawn = particles.draw(training.problem.data, process.root, layout, probe is not None, rng)
     state = _initial_state(process, layout, drawn)
     constants = _constants(process, layout, poles, probe is not None)
-    controls = Controls(*training.plan, *(probe or np.zeros((2, training.steps))))
+    schedules = [*training.plan, *(probe or np.zeros((2, training.steps)))]
     size, start = BLOCKS_PER_CALL * layout.block, 0.0
     for first in range(0, training.steps + 1, size):
         count = min(size, training.steps + 1 - first)
-        table = np.zeros((len(controls), size))
-        for row, values in zip(table, controls, strict=True):
+        table = np.zeros((len(schedules), size))
+        for row, values in zip(table, schedules, strict=True):
             row[: len(values[first : first + size])] = values[first : first + size]
-        now = Controls(*table.reshape(len(controls), BLOCKS_PER_CALL, layout.block))
+        keys = particles.draw_keys(layout, probe is not None, rng)
+        now = Controls(*table.reshape(len(schedules), BLOCKS_PER_CALL, layout.block), *keys)
         blocks = -(-count // layout.block)
         state, logs = kernel.advance(layout, state, bare, constants, drawn, now, np.int64(blocks))
         observed, rotations = jax.device_get(logs)

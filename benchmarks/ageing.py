@@ -1,0 +1,62 @@
+"""10,000 steps of sign retrieval, where compression of the history has no proof.
+
+Compares the theory with itself at twice the particles and twice the moving sums, and with
+simulations at growing d. It takes about half an hour, so `make bench` leaves it out.
+"""
+
+import itertools
+import sys
+import warnings
+
+import numpy as np
+
+import quenched as qn
+from quenched.model.training import check_training
+from quenched.numerics.precision import float64
+from quenched.results.dataset import record_of
+from quenched.results.training import label_training
+from quenched.theory.dynamics.estimate import Estimate
+from quenched.theory.dynamics.scramble import Process
+
+PROBLEM = qn.Problem(qn.data.Teacher(qn.links.absolute), qn.losses.intensity, spherical=True)
+OPTIMIZERS = qn.optim.GD(0.01), qn.optim.PersistentSGD(0.01, 0.5, 1)
+STEPS, SHOWN = 10_000, [100, 1000, 3000, 10_000]
+
+
+@float64
+def at_effort(optimizer, start, particles, poles):
+    request = check_training(PROBLEM, optimizer, STEPS, 1, False)
+    process = Process(request, 2.0, *start.resolve(PROBLEM), np.ones((1, 1)), True)
+    estimate = Estimate(process, process.layout(particles, poles), seed=1)
+    estimate.extend(8)
+    return label_training(request, estimate.curves())
+
+
+def show(name, result, theory=None):
+    picked = result.sel(step=SHOWN)
+    cells = [
+        f"{m:.4f} ± {e:.4f}" for m, e in zip(picked.m.values, picked.m_stderr.values, strict=True)
+    ]
+    if theory is not None:
+        cells.append(f"{float(abs(qn.compare(theory, picked).m).max()):.1f}")
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    warnings.simplefilter("always")
+    cases = list(itertools.product(OPTIMIZERS, (0.5, 0.65)))
+    for optimizer, overlap in [cases[int(k)] for k in sys.argv[1:]] or cases:
+        start = qn.Init(overlap=overlap)
+        print(f"{optimizer}, overlap {overlap}: m at steps {SHOWN}; largest gap in standard errors")
+        theory = qn.theory.training(PROBLEM, optimizer, 2, STEPS, start, tolerance=0.02)
+        (effort,) = record_of(theory)["details"]["effort"]
+        show(f"theory {effort}", theory)
+        doubled = at_effort(optimizer, start, 2 * effort["particles"], 2 * effort["poles"])
+        show("doubled", doubled, theory)
+        for d, seeds in ((250, 16), (500, 12), (1000, 8)):
+            runs = qn.simulate.training(PROBLEM, optimizer, 2, STEPS, start, d=d, seeds=seeds)
+            show(f"d = {d}", runs, theory)
+
+
+if __name__ == "__main__":
+    main()

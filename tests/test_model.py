@@ -1,0 +1,195 @@
+import dataclasses
+import functools
+import math
+import pickle
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import quenched as qn
+from quenched import data, links, losses, networks, noise, optim, priors
+from quenched.model.description import build, describe
+from quenched.model.noun import numbers_of, replace
+from quenched.numerics import random_bits
+from quenched.numerics.precision import float64
+from quenched.numerics.sobol import sobol
+from quenched.simulate.samples import make_world
+
+CLUSTERS = data.TwoClusters(0.5)
+
+
+def problems():
+    return [
+        qn.Problem(data.TwoClusters(0.5, 0.3), losses.logistic, ridge=0.1, bias=True),
+        qn.Problem(data.ThreeClusters(0.2), losses.hinge, networks.Door(0.7)),
+        qn.Problem(
+            data.Teacher(links.linear, noise=noise.Mixture([0.1, 9], [0.9, 0.1])), losses.huber(1)
+        ),
+        qn.Problem(data.Teacher(links.argmax, 3, noise=noise.Flip(0.2)), losses.cross_entropy),
+        qn.Problem(
+            data.Teacher(
+                links.linear, prior=priors.Discrete([0, 2], [0.5, 0.5]), noise=noise.Logit()
+            ),
+            losses.logistic,
+            networks.TwoLayer(jnp.tanh, [1, -0.5]),
+        ),
+    ]
+
+
+@pytest.mark.parametrize("index", range(len(problems())))
+def test_problems_are_frozen_comparable_picklable_and_describable(index):
+    problem, twin = problems()[index], problems()[index]
+    assert problem == twin != replace(twin, "ridge", 7)
+    assert hash(problem) == hash(twin)
+    assert pickle.loads(pickle.dumps(problem)) == problem
+    assert build("problem", describe(problem)) == problem
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        problem.ridge = 1
+
+
+@pytest.mark.parametrize("problem", problems())
+@float64
+def test_test_metrics_match_held_out_samples(problem):
+    rng = np.random.default_rng(0)
+    world = make_world(problem.data, 20, rng)
+    weights = 0.7 * world.teacher[:, :1] + rng.standard_normal((20, problem.units))
+    bias, readout = rng.standard_normal(problem.units), problem.network.initial_readout()
+    metrics = world.measure(problem.staged(), weights[None], bias[None], readout[None], rng)
+    rows, labels = world.draw(rng, 100_000)
+    for name, of_sample in (
+        ("test_error", problem.sample_error),
+        ("test_loss", problem.sample_loss),
+    ):
+        values = jax.jit(jax.vmap(of_sample, (0, 0, None)))(rows @ weights + bias, labels, readout)
+        # The Sobol average has 8,192 points, and errs by no more than plain sampling with 30,000.
+        stderr = np.std(values) * math.hypot(100_000**-0.5, 30_000**-0.5)
+        assert abs(metrics[name][0] - np.mean(values)) < 4 * stderr
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: data.TwoClusters(-1), "variance must be greater than 0"),
+        (lambda: data.TwoClusters(np.nan), "variance must be finite"),
+        (lambda: data.TwoClusters(1, 1), "positive_fraction"),
+        (lambda: optim.SGD(0.1, 32), "divide a batch size by n"),
+        (lambda: optim.GD(True), "learning_rate must be numeric"),
+        (lambda: optim.GD(0.1, momentum=1), "momentum"),
+        (lambda: optim.Langevin(0.1, -1), "temperature"),
+        (lambda: optim.PersistentSGD(0.2, 0.1, 1), "at least 1.8"),
+        (lambda: qn.Init(variance=-1), "variance"),
+        (lambda: qn.Problem(CLUSTERS, losses.square, ridge=-1), "ridge"),
+        (lambda: qn.Problem(CLUSTERS, lambda h, y: np.exp(-h * y)), "jax.numpy"),
+        (lambda: qn.Problem(CLUSTERS, lambda h, y: max(0, 1 - h * y)), "jnp.maximum"),
+        (lambda: qn.Problem(CLUSTERS, lambda h, y: math.exp(h)), "jax.numpy"),
+        (lambda: qn.Problem(CLUSTERS, lambda h: h), "a scalar and a scalar"),
+        (lambda: qn.Problem(CLUSTERS, lambda h, y: jnp.array([h, y])), "one number"),
+        (lambda: qn.Problem(CLUSTERS, "logistic"), "loss must be a function"),
+        (lambda: qn.Problem(CLUSTERS, losses.huber), "delta"),
+        (lambda: qn.Problem(data.Teacher(links.linear), losses.logistic), "losses.square"),
+        (
+            lambda: qn.Problem(CLUSTERS, losses.square, networks.TwoLayer(jnp.tanh, [[1, 2]])),
+            "readout",
+        ),
+        (lambda: data.Teacher(jnp.log), "finite"),
+        (lambda: data.Teacher(links.argmax), "a scalar"),
+        (lambda: data.Teacher(lambda z: z[0] * z[2], directions=2), "out of"),
+        (lambda: data.Teacher(links.linear, noise=noise.Flip(0.1)), "noise.Gaussian"),
+        (lambda: data.Teacher(links.sign, noise=priors.Gaussian()), "noise must be"),
+        (lambda: noise.Additive(lambda e: 0 * e), "normalised"),
+        (lambda: priors.Discrete([1, 2], [0.5, 0.6]), "sum to 1"),
+    ],
+)
+def test_bad_input_is_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("teacher", "kind", "values"),
+    [
+        (data.Teacher(jnp.sign), "binary", [-1, 1]),
+        (data.Teacher(lambda z: z > 0), "real", [0, 1]),
+        (data.Teacher(lambda z: z > 0, labels="binary"), "binary", [-1, 1]),
+        (data.Teacher(links.sign, labels="real"), "real", [-1, 1]),
+        (
+            data.Teacher(lambda z: 1 * (z > 0) + (z > 1), labels="classes"),
+            "classes",
+            [[1, 0, 0], [0, 0, 1]],
+        ),
+    ],
+)
+def test_labels_reach_the_loss_in_their_conventional_form(teacher, kind, values):
+    assert teacher.label_kind == kind
+    assert teacher.clean_label(np.array([[-2.0], [2.0]])).tolist() == values
+
+
+def test_noise_from_a_log_density_has_that_law():
+    laplace = noise.Additive(lambda e: -abs(e - 1) / 2)
+    levels = np.linspace(0.001, 0.999, 21)
+    np.testing.assert_allclose(laplace.sample(levels), stats.laplace.ppf(levels, 1, 2), atol=1e-5)
+    assert laplace.moments() == pytest.approx((1, 8), rel=1e-6)
+
+
+def test_a_function_is_known_by_its_program_and_constants():
+    def described(table, scale):
+        def loss(output, label, scale):
+            return scale * jnp.interp(output * label, jnp.linspace(-5, 5, 2000), table)
+
+        return describe(qn.Problem(CLUSTERS, functools.partial(loss, scale=scale)))["loss"]
+
+    table = np.linspace(1, 0, 2000)
+    edited = np.where(np.arange(2000) == 1000, 0.4, table)
+    assert described(table, 1.0) == described(table.copy(), 1.0)
+    assert described(table, 1.0)["fingerprint"] != described(edited, 1.0)["fingerprint"]
+    assert described(table, 2.0) == described(table, 1.0) | {"scale": 2.0}
+
+
+def test_parameters_are_reached_by_dotted_paths():
+    changed = replace(problems()[2], "loss.delta", 3)
+    assert numbers_of(changed)["loss.delta"] == 3
+    with pytest.raises(ValueError, match="Did you mean 'delta'"):
+        replace(changed, "loss.delat", 1)
+
+
+@given(st.floats(-80, 80, width=32))
+def test_the_logistic_loss_is_accurate_in_single_precision(margin):
+    value = losses.logistic(jnp.float32(margin), jnp.float32(1))
+    assert float(value) == pytest.approx(np.logaddexp(0, -margin), rel=2e-6, abs=0)
+
+
+def test_fast_normals_are_the_normal_quantiles():
+    words = jnp.asarray(np.r_[np.arange(0, 2**32, 2**18), 2**32 - 1].astype(np.uint32))
+    exact = stats.norm.ppf(np.asarray(random_bits.uniform(words), float))
+    np.testing.assert_allclose(random_bits.normal(words), exact, atol=1e-5)
+
+
+def test_hashed_words_are_uncorrelated_between_keys_and_neighbours():
+    keys = np.random.default_rng(0).integers(2**32, size=(200, 2), dtype=np.uint32)
+    words = random_bits.random_words(keys, 4096)
+    draws = np.asarray(random_bits.normal(words), float)
+    products = (draws @ draws.T / 4096**0.5)[np.triu_indices(200, 1)]
+    assert stats.kstest(products, "norm").pvalue > 1e-3
+    assert abs(np.mean(draws[:, 1:] * draws[:, :-1])) < 4 / draws.size**0.5
+
+
+def test_a_scrambled_net_has_one_point_in_every_box():
+    points = sobol(np.random.default_rng(0), 5, 256)
+    assert (np.sort(np.floor(256 * points)) == np.arange(256)).all()
+    assert (np.histogram2d(*points[:2], bins=16, range=[(0, 1)] * 2)[0] == 1).all()
+
+
+def test_using_the_library_changes_no_global_setting():
+    code = (
+        "import jax, quenched as qn\n"
+        "qn.Problem(qn.data.Teacher(qn.links.sign), qn.losses.hinge)\n"
+        "assert jax.numpy.ones(1).dtype == 'float32'"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
