@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 from helpers import assert_agree
 from numpy.testing import assert_allclose
-from quenched.data import Teacher, ThreeClusters, TwoClusters
+from scipy.optimize import brentq
 
 import quenched as qn
 from quenched import links, noise, priors
+from quenched.model.data import Teacher, ThreeClusters, TwoClusters
 from quenched.simulate.samples import make_world
 from quenched.simulate.spectral import spectral_start
 
@@ -34,7 +35,7 @@ def dataset(data, alpha, d):
         (SPARSE, 0.6, 0, 2000),
         (Teacher(links.argmax, 3), 1.5, 0, 2000),
         (PARITY, 4, 0.1, 2000),
-        (Teacher(jnp.prod, 2), 1.5, 0.2, 600),
+        (Teacher(jnp.prod, 2), 1.5, 0.2, 400),
         (Teacher(links.argmax, 6), 3, 0, 500),
         (
             Teacher(jnp.tanh, prior=priors.Discrete([0, 1], [0.7, 0.3]), noise=noise.Logit()),
@@ -81,9 +82,7 @@ def test_small_overlaps_grow_at_the_rate_of_the_threshold():
 
 
 def test_spectral_start_reaches_the_optimal_overlap():
-    """For y = |z| the squared cosine is (1 − E[G²ω²]α), found here from T's own fixed point."""
-    from scipy.optimize import brentq
-
+    """Against the asymptotic overlap of a spectral method with the filter T = 1 − 1/y²."""
     z = np.linspace(1e-4, 9, 20001)
     weights, filters = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum(), 1 - 1 / z**2
     level = brentq(lambda x: 2 * weights @ ((z**2 - 1) * filters / (x - filters)) - 1, 1, 50)

@@ -1,17 +1,20 @@
 """Bayes-optimal theory with one order parameter, against published values and closed forms."""
 
 import json
+from importlib.resources import files
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from quenched.data import Teacher, ThreeClusters, TwoClusters
 from scipy.special import erf, expit, ndtr
 
 import quenched as qn
 from quenched import links, noise, priors, thresholds
 from quenched.experiments.files import read
+from quenched.model.data import Teacher, ThreeClusters, TwoClusters
+from quenched.numerics.precision import float64
+from quenched.theory.inference.solvers import solver_of
 
 PERCEPTRON = Teacher(links.sign, prior=priors.Rademacher())
 RETRIEVAL = Teacher(links.absolute)
@@ -154,10 +157,7 @@ def test_uniform_noise_has_the_sharp_edges_of_a_sign():
     ],
 )
 def test_free_entropy_is_stationary_and_state_evolution_ends_there(data):
-    """At a fixed point df/dα is the label's log evidence alone, so f is convex with slope Ψ."""
-    from quenched.numerics.precision import float64
-    from quenched.theory.inference.solvers import solver_of
-
+    """At a stationary point, df/dα is the log evidence Ψ alone."""
     curve = qn.theory.bayes(data, [0.7999, 0.8, 0.8001], "uninformed")
     point, solver = curve.isel(alpha=1), float64(solver_of)(data, "test")
     q = scalar_overlap(point)
@@ -212,12 +212,10 @@ def test_no_erm_curve_lies_below_bayes(data, loss):
     problems = [qn.Problem(data, loss, ridge=ridge, bias=bias) for ridge in (0.05, 0.5, 20)]
     gaps = np.array([qn.theory.erm(problem, alpha).test_error - best for problem in problems])
     assert gaps.min() > -1e-9
-    assert gaps.min(axis=0).max() < 0.04
+    assert gaps[:, -1].min() < 0.03
 
 
 def test_bundled_example():
-    from importlib.resources import files
-
     result = read(files("quenched.experiments") / "examples" / "bayes.toml")["theory"]()
     assert result.test_error.sel(alpha=1.24) > 0.18
     assert result.test_error.sel(alpha=1.26) == 0

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from quenched.data import Teacher
 
 from quenched import links, noise, priors
+from quenched.model.data import Teacher
 from quenched.model.posterior.channels import channel_of
 from quenched.model.posterior.weights import denoise, row_components
 

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from quenched.data import Teacher
 from scipy.optimize import brentq
 from scipy.special import erf
 
 import quenched as qn
 from quenched import links, noise, priors, thresholds
+from quenched.model.data import Teacher
 
 COMMITTEE = Teacher(lambda z: jnp.sign(jnp.sign(z).sum()), 2)
 STAIRCASE = Teacher(lambda z: z[0] ** 2 + jnp.sign(z.prod()), 3)
@@ -57,6 +57,13 @@ def test_staircase():
     assert_allclose(qn.theory.bayes(STAIRCASE, 4, "uninformed").q, expected, atol=4e-3)
 
 
+def test_hierarchy_does_not_depend_on_the_basis():
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((3, 3)))[0]
+    first, second = thresholds.hierarchy(Teacher(lambda z: STAIRCASE.link(turn @ z), 3))
+    assert_allclose([first.threshold, second.threshold], [0.575166352288, np.pi**2 / 4], rtol=1e-3)
+    assert_allclose(abs(first.basis[0] @ turn[0]), 1, atol=1e-5)
+
+
 def test_an_unused_direction_is_hard():
     used, unused = thresholds.hierarchy(Teacher(lambda z: jnp.abs(3 * z[0] + 4 * z[1]), 2))
     assert (used.kind, unused.kind, unused.threshold) == ("easy", "hard", np.inf)
@@ -72,14 +79,18 @@ def test_parity_against_its_closed_form():
 def test_committee_specialises():
     shared, split = thresholds.hierarchy(COMMITTEE)
     assert (shared.kind, split.kind) == ("trivial", "easy")
+    # From bivariate normal probabilities at the symmetric fixed point.
+    assert_allclose(split.threshold, 2.0524, rtol=1e-3)
     assert_allclose(np.abs(split.basis), 0.5**0.5, atol=2e-3)
-    theory = qn.theory.bayes(COMMITTEE, [1, 0.97 * split.threshold, 1.05 * split.threshold, 3]).q
+    theory = qn.theory.bayes(
+        COMMITTEE, [1, 0.97 * split.threshold, 1.05 * split.threshold, 3], "uninformed"
+    ).q
     gaps = (theory[:, 0, 0] - theory[:, 0, 1]).values
     assert_allclose(gaps[:2], 0, atol=1e-3)
     assert 0.02 < gaps[2] < 0.4 < gaps[3]
-    runs = qn.simulate.amp(COMMITTEE, [1, 3], 50, d=600, seeds=4).isel(iteration=-1)
-    # Specialising from a random start leaves finite-size effects of a few percent.
-    assert (abs(runs.m - theory) < 4 * runs.m_stderr + 0.03).all()
+    runs = qn.simulate.amp(COMMITTEE, [1, 3], 25, overlap=0.05, d=600, seeds=4).isel(iteration=-1)
+    # The units start apart: at α = 1 they merge, and at α = 3 they part further.
+    assert (abs(runs.m - theory) < 4 * runs.m_stderr + 0.01).all()
     assert (runs.m[1, 0, 0] - runs.m[1, 0, 1]) > 0.35
 
 

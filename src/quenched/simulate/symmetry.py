@@ -20,7 +20,7 @@ def alignment(data: Data, m: Floats) -> Floats:
     if r > _MOST_DIRECTIONS:
         return np.eye(r)
     left, _, right = np.linalg.svd(m)
-    candidates = [(left @ right).T] + [
+    candidates: list[Floats] = [(left @ right).T] + [
         np.eye(r)[list(order)] * signs
         for order in itertools.permutations(range(r))
         for signs in itertools.product((1, -1), repeat=r)

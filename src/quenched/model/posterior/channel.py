@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from quenched.support.checks import Floats
 
 
@@ -35,7 +37,7 @@ class Channel:
 
     def precision(self, moments: Moments, variance: Floats) -> Floats:
         """One sample's share of the precision with which the weights are measured."""
-        return -moments.slope.mean(axis=0)
+        return np.asarray(-moments.slope.mean(axis=0))
 
 
 def from_whitened(log_evidence: Floats, mean: Floats, second: Floats, unroot: Floats) -> Moments:

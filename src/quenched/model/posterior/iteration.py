@@ -13,7 +13,8 @@ from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 
 _MOST_DAMPING = 0.9
-_LARGEST_NORM = 1e4
+_RESTARTS = (0.0, 0.7, 0.9, 0.97)
+_LARGEST_NORM = 100
 
 
 class Start(NamedTuple):
@@ -60,7 +61,27 @@ def iterate(
     start: Start,
     damping: float | None,
 ) -> Iterator[Estimate]:
-    """Endless estimates from rows x/√d. With `damping` None it is raised on oscillation."""
+    """Endless estimates from rows x/√d.
+
+    With `damping` None it is raised on oscillation, and a run that diverges starts again with more.
+    """
+    for least in _RESTARTS if damping is None else [damping]:
+        yield from _until_divergence(data, channel, observed, rows, start, least, damping is None)
+    raise DivergenceError(
+        "Message passing diverged. The inputs may be far from i.i.d., or the labels far from the "
+        "model: try more damping, more noise in the model, or a larger d."
+    )
+
+
+def _until_divergence(
+    data: Data,
+    channel: Channel,
+    observed: Observed,
+    rows: Floats,
+    start: Start,
+    least: float,
+    adaptive: bool,
+) -> Iterator[Estimate]:
     (n, d), size = rows.shape, float(np.trace(channel.gram))
     components = row_components(data.prior, data.directions)
     # Once V is so small that no sample lies near a label's boundary, all evidence would vanish.
@@ -68,7 +89,13 @@ def iterate(
     weights, variance = start.weights, start.variance
     score = np.zeros((n, data.directions)) if start.score is None else start.score
     fields, precision, last_step = np.zeros_like(weights), np.zeros_like(variance), 0 * weights
-    level, kept = damping or 0.0, 0.0
+    if adaptive and least:
+        # Damp the first step too, towards messages that reproduce the start.
+        precision = np.linalg.inv(variance) - np.linalg.inv(channel.gram - data.prior.mean**2)
+        fields = (weights - data.prior.mean) @ np.linalg.inv(
+            variance
+        ) + data.prior.mean * precision.sum(0)
+    level, kept = least, least if adaptive else 0.0
     while True:
         omega = multiply(rows, weights) - data.input_variance * score @ variance
         floored = at_least(floor, variance)
@@ -79,21 +106,20 @@ def iterate(
         score = kept * score + (1 - kept) * moments.score
         fields = kept * fields + (1 - kept) * new_fields
         precision = kept * precision + (1 - kept) * new_precision
+        if not np.isfinite(fields.sum() + precision.sum()):
+            return
         _, mean, covariance = denoise(components, fields, precision)
         if not np.sum(mean**2) < _LARGEST_NORM * d * size:
-            raise DivergenceError(
-                "Message passing diverged. The inputs may be far from i.i.d., or the labels far "
-                "from the model: try damping=0.7, more noise in the model, or a larger d."
-            )
+            return
         step, weights, variance = mean - weights, mean, covariance.mean(axis=0)
         change = float(np.sqrt(np.sum(step**2) / (d * size))) / (1 - kept)
         yield Estimate(mean, covariance, change, kept)
-        if damping is None and change > channel.resolution:
-            level = _adapt(level, step, last_step)
+        if adaptive and change > channel.resolution:
+            level = max(_adapt(level, step, last_step), least)
         kept, last_step = level, step
 
 
-def multiply(matrix: Floats, columns: Floats) -> Floats:
+def multiply(matrix: np.ndarray, columns: Floats) -> Floats:
     """matrix @ columns in the matrix's own precision, in the order that BLAS does fastest."""
     return np.asarray((columns.T.astype(matrix.dtype) @ matrix.T).T, float)
 

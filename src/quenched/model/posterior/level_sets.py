@@ -81,7 +81,7 @@ def level_set_sums(
 
 
 def _sums(weights: Array, u: list[Array]) -> Array:
-    powers = [1, *u, *(a * b for a in u for b in u)]
+    powers = [jnp.ones(()), *u, *(a * b for a in u for b in u)]
     return jnp.stack([jnp.sum(weights * power, axis=-1) for power in powers], axis=-1)
 
 
@@ -100,7 +100,7 @@ def _crossings(gap: Callable[[Array], Array], lines: int) -> tuple[Array, Array]
 
     first = gap(scan[0]) > 0
     blank = jnp.zeros((_CROSSINGS, *first.shape))
-    state = first, jnp.zeros(first.shape, int), blank, blank
+    state: tuple[Array, ...] = first, jnp.zeros(first.shape, int), blank, blank
     _, count, low, high = jax.lax.scan(step, state, jnp.stack([scan[:-1], scan[1:]], axis=1))[0]
     starts_above = first ^ (rank % 2 == 0)
 

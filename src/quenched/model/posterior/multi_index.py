@@ -1,6 +1,7 @@
 """The posterior of up to three fields for any link, by quasi-Monte Carlo around each ω."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +50,7 @@ class MultiIndex(Channel):
         if self.discrete:
             sums_of = partial(_discrete_sums, self.law, *clouds(r, 256 << r, _COPIES, WIDENING)[:2])
             labels = self.law.index_of(labels).astype(float)
-            on_plateau = np.zeros(count)
+            on_plateau: Any = np.zeros(count)
         else:
             rng, lines = np.random.default_rng(0), 0 if self.stepped else 16 << (r - 1)
             across = np.array([sobol(rng, r, max(lines, 2)) for _ in range(_COPIES)])[..., :lines]

@@ -128,7 +128,7 @@ def _response(value: float, filters: Floats, alpha: float) -> Floats | None:
         if np.linalg.eigvalsh(response)[-1] * max(strongest, 0.01) >= 1:
             return None
         if np.abs(step).max() < 1e-4 * np.abs(response).max():
-            return response
+            return np.asarray(response)
     return None
 
 

@@ -19,8 +19,8 @@ from quenched.support.checks import Floats
 from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import Stage
 
-_BLIND = Effort(8, 1, 2**17)
-_INFORMED = {True: Effort(16, 512, 2**11), False: Effort(16, 32, 2**12)}
+_BLIND = Effort(4, 1, 2**18)
+_INFORMED = {True: Effort(16, 512, 2**11), False: Effort(16, 16, 2**14)}
 """For discrete labels, and for real ones, whose bins need more points."""
 
 
@@ -69,6 +69,26 @@ def find_stages(
             kind = "easy"
         yield Stage(threshold, _tidy(basis), kind)
         learnt = np.vstack([learnt, _tidy(basis)])
+        if len(learnt) < r:
+            learnt = _polished(channel, learnt, spread, floor)
+
+
+def _polished(channel: MultiIndex, learnt: Floats, spread: float, floor: float) -> Floats:
+    """Removes a tilt due to noise, through which precise labels would seem to reveal the rest.
+
+    The better the span is known, the more sharply the labels show where it lies.
+    """
+    for small in np.unique(np.maximum(spread * np.array([1e-4, 1e-6, 1e-8]), floor))[::-1]:
+        inside = learnt.T @ learnt
+        rest = np.eye(len(inside)) - inside
+        variance = small * inside + spread * rest
+        found = regress(channel, channel.gram - variance, variance, Effort(4, 64, 1024))
+        unroot = inside / small**0.5 + rest / spread**0.5
+        axes = np.linalg.eigh(unroot @ found.explained.mean(axis=0) @ unroot)[1][:, -len(learnt) :]
+        if np.abs(rest @ axes).max() > 5e-3:
+            break
+        learnt = axes.T
+    return learnt
 
 
 def _instability(

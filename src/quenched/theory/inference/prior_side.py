@@ -48,7 +48,7 @@ def one_direction(components: Components, precision: float) -> Known:
     log_density, mean, variance = mix((logs, means, variances / spreads / precision))
     mass *= np.exp(log_density)
     mass /= mass.sum()
-    information = -mass @ log_density - np.log(2 * np.pi * np.e / precision) / 2
+    information = -mass @ log_density - (1 + np.log(2 * np.pi / precision)) / 2
     return Known(np.array([[mass @ mean**2]]), np.array([[mass @ variance]]), float(information))
 
 
@@ -73,7 +73,7 @@ def _several_directions(components: Components, gain: Floats) -> Known:
     tall = np.hstack(
         [np.tile(np.eye(rank), (len(weights), 1, 1)), np.sqrt(variances)[:, :, None] * gain.T]
     )
-    roots = np.linalg.qr(tall, mode="r").swapaxes(1, 2)
+    roots = np.linalg.qr(tall).R.swapaxes(1, 2)
     unroots = np.linalg.inv(roots)
     slopes = cross @ unroots.swapaxes(1, 2)
     within = at_least(0, variances[:, :, None] * np.eye(r) - slopes @ slopes.swapaxes(1, 2))

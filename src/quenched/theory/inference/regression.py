@@ -60,7 +60,7 @@ def regress(
         blocks = [np.vstack([np.ones(count), features(u)]).T for u in points[halves]]
         table = np.zeros((2, count, 2, blocks[0].shape[1]))
         table[0, :, 0], table[1, :, 1] = blocks * masses[halves, :, None]
-        arguments = channel.law, mean_root @ omega[k], root @ np.hstack(points[halves])
+        arguments = channel.law, mean_root @ omega[k], root @ np.hstack(list(points[halves]))
         if channel.discrete:
             sums = np.asarray(_by_label(*arguments, table.sum(axis=2)))
             rows, widths = np.tile(np.arange(means), len(channel.law.values)), np.ones(1)
