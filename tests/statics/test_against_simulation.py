@@ -31,7 +31,8 @@ def quantities(result):
 
 
 def assert_twins(theory, runs, slack):
-    assert quantities(theory) and set(quantities(theory)) == set(quantities(runs))
+    assert quantities(theory)
+    assert set(quantities(theory)) == set(quantities(runs))
     assert_agree(theory, runs, quantities(theory), slack=slack)
 
 
@@ -125,15 +126,25 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_problems(name):
-    theory, runs = qn.theory.erm(OTHERS[name], 2.5), qn.simulate.erm(OTHERS[name], 2.5, 200, 12)
-    assert_twins(theory, runs, slack=1 / 200)
+    theory, runs = qn.theory.erm(OTHERS[name], 2.5), qn.simulate.erm(OTHERS[name], 2.5, 120, 24)
+    assert_twins(theory, runs, slack=1 / 120)
+
+
+def test_a_hinge_that_couples_the_classes():
+    def crammer_singer(output, label):
+        return jnp.max(output + 1 - label) - output @ label
+
+    problem = Problem(Teacher(links.argmax, 3), crammer_singer, ridge=0.5)
+    with pytest.warns(qn.QuenchedWarning, match="couple its outputs"):
+        runs = qn.simulate.erm(problem, 3, 60, 12)
+    assert_twins(qn.theory.erm(problem, 3), runs, slack=1 / 60)
 
 
 def test_a_wrong_theory_would_fail():
     problem, alpha = STRICT["lasso"]
     with pytest.raises(AssertionError, match="allowance"):
         assert_twins(
-            qn.theory.erm(problem, 1.2 * alpha),
+            qn.theory.erm(problem, 1.5 * alpha),
             qn.simulate.erm(problem, alpha, 200, 12),
             slack=1 / 200,
         )

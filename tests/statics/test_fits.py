@@ -108,7 +108,8 @@ def test_a_non_convex_problem_gives_a_local_minimum_and_says_so():
 def test_runs_repeat_with_their_seed():
     problem = Problem(CLUSTERS, losses.square, ridge=1)
     first, again, other = (qn.simulate.erm(problem, [1, 2], 20, 3, seed) for seed in (0, 0, 1))
-    assert first.identical(again) and (first.m != other.m).all()
+    assert first.identical(again)
+    assert (first.m != other.m).all()
 
 
 def test_sizes_that_cannot_be_simulated_are_refused_at_once():

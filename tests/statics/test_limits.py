@@ -96,7 +96,8 @@ def test_exact_recovery_by_least_absolute_deviations_and_by_basis_pursuit():
     # At density 0.1 the transition of Donoho and Tanner is at alpha = 0.329.
     sparse = Teacher(links.linear, prior=priors.GaussBernoulli(0.1))
     below, above = erm(Problem(sparse, losses.square, lasso=1e-7), [0.32, 0.34]).test_mse
-    assert below > 1e-4 and above < 1e-9
+    assert below > 1e-4
+    assert above < 1e-9
 
 
 def test_a_large_lasso_leaves_only_the_bias():
@@ -130,7 +131,8 @@ def test_logistic_has_a_minimiser_only_beyond_separability():
 def test_the_hinge_loss_leaves_zero_at_separability(data, bias):
     alpha = separability(data, bias) * np.array([0.995, 1.005])
     below, above = erm(Problem(data, losses.hinge, ridge=1e-11, bias=bias), alpha).train_loss
-    assert below < 1e-8 and above > 1e-4
+    assert below < 1e-8
+    assert above > 1e-4
 
 
 def test_separability_of_random_and_of_noiseless_labels():
@@ -177,6 +179,13 @@ def test_ten_classes_under_the_square_loss_match_the_closed_form():
     result = erm(Problem(Teacher(links.argmax, 10), losses.square, ridge=1.0), 2)
     # V = √2 − 1 solves V(1 + 2/(1 + V)) = 1, and 1.53875 is the mean maximum of ten normals.
     expected = (2 - np.sqrt(2)) * 1.5387527 / 10
+    rng, cosine = (
+        np.random.default_rng(0),
+        float(result.m[0, 0] - result.m[0, 1]) / float(result.q[0, 0] - result.q[0, 1]) ** 0.5,
+    )
+    nu, xi = rng.standard_normal((2, 10, 200_000))
+    wrong = nu.argmax(axis=0) != (cosine * nu + (1 - cosine**2) ** 0.5 * xi).argmax(axis=0)
+    assert abs(result.test_error - wrong.mean()) < 4 * wrong.std() / len(wrong) ** 0.5
     assert 0 < result.m_stderr[0, 0] < 2e-3 * expected
     assert abs(result.m[0, 0] - expected) < 4 * result.m_stderr[0, 0]
 
@@ -191,14 +200,15 @@ def test_cauchy_noise_needs_a_bounded_slope():
         erm(Problem(data, losses.square, ridge=1), 3)
 
 
-def test_additive_noise_agrees_with_the_built_in_gaussian():
-    written = Teacher(links.linear, noise=noise.Additive(lambda e: -2 * e * e))
-    one, other = (erm(Problem(data, losses.huber(0.4), ridge=0.1), 2) for data in (written, NOISY))
-    assert_allclose(
-        [one.q, one.test_mse, one.train_loss],
-        [other.q, other.test_mse, other.train_loss],
-        rtol=1e-8,
+def test_laplace_noise_is_a_mixture_of_gaussians_with_exponential_variances():
+    variances = np.exp(np.arange(-25, 4.5, 0.4))
+    mixture = noise.Mixture(variances, 0.2 * variances * np.exp(-variances / 2))
+    one, other = (
+        erm(Problem(Teacher(links.linear, noise=each), losses.absolute, ridge=1), 2.5)
+        for each in (noise.Additive(lambda e: -jnp.abs(e)), mixture)
     )
+    for name in ("m", "q", "test_mse", "train_error", "train_loss"):
+        assert_allclose(one[name], other[name], rtol=1e-7)
 
 
 def test_linear_features_of_infinite_width_are_the_inputs():
@@ -212,7 +222,8 @@ def test_double_descent_in_width():
     with pytest.warns(qn.QuenchedWarning, match="divergent"):
         curve = erm(Problem(data, losses.square), 2)
     error = curve.swap_dims(alpha="data.width_ratio").test_mse.values
-    assert np.isnan(error[2]) and min(error[1], error[3]) > 5 * error[0] > 5 * error[4]
+    assert np.isnan(error[2])
+    assert min(error[1], error[3]) > 5 * error[0] > 5 * error[4]
     assert_allclose(error[-2], error[-1], rtol=1e-7)
 
 

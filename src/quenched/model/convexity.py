@@ -37,7 +37,10 @@ class Shape(NamedTuple):
 
 @jax.jit
 def _derivatives(function: Staged, origin: Array, axis: Array, rest: Array, t: Array) -> Array:
-    line = jax.vmap(lambda t: jax.numpy.asarray(function(origin + t * axis, *rest), float))
+    def value(t: Array) -> Array:
+        return jax.numpy.asarray(function(origin + t * axis, *rest), float)
+
+    line = jax.vmap(value)
     return jax.numpy.stack([line(t), *slope_and_curvature(line, t)])
 
 
@@ -70,7 +73,7 @@ def _profile(loss: Staged, origin: Floats, axis: Floats, label: Floats, grid: Fl
         return slope, curvature
 
     coarse = along(loss, origin, axis, (label,), grid)
-    usable = np.isfinite(coarse).all(axis=0)
+    usable = np.asarray(np.isfinite(coarse).all(axis=0))
     where = f"at label {np.round(label, 3).tolist()}"
     if not usable[np.abs(grid) < _NEEDED_REACH].all():
         empty = np.zeros(0)

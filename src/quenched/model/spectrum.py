@@ -99,4 +99,5 @@ def discretise(spectrum: Spectrum, d: int) -> tuple[NDArray[np.intp], Floats]:
             f"At d={d}, eigenspaces with {misplaced:.0%} of the signal get no input of their own, "
             "so this is not the spectrum of the theory. Raise d, or use fewer eigenspaces."
         )
-    return space, np.bincount(heirs, spectrum.signal * (inherited > 0), len(order))
+    shares = np.bincount(heirs, spectrum.signal * (inherited > 0), len(order))
+    return space, shares.astype(float)

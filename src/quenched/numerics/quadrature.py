@@ -41,7 +41,7 @@ def panel_rule(edges: Floats, order: int = ORDER) -> tuple[Floats, Floats]:
 
 
 def normal_density(x: Floats) -> Floats:
-    return np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5
+    return np.asarray(np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
 
 
 @functools.cache

@@ -18,7 +18,6 @@ from quenched.simulate.local_fit import local_fit
 from quenched.simulate.minimise import minimise
 from quenched.simulate.objectives import DataTerm
 from quenched.simulate.samples import (
-    World,
     check_runs,
     feature_count,
     grade,
@@ -118,7 +117,8 @@ def _run(
         # Two fits on independent samples differ by twice the variance.
         other = fit(*world.draw(rng, n), rng)
         fits.append(Fit(*(a - b for a, b in zip(fits[0], other, strict=True))))
-    measured = world.measure(problem, *map(np.array, zip(*fits, strict=True)), rng, detailed=True)
+    weights, bias, readout = map(np.array, zip(*fits, strict=True))
+    measured = world.measure(problem, weights, bias, readout, rng, detailed=True)
     values = {name: value[0] for name, value in measured.items()}
     values |= training_metrics(problem, fits[0], rows, labels)
     if floor is not None:

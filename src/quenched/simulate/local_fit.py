@@ -56,7 +56,7 @@ def local_fit(
 
     first = np.concatenate([*parts, np.zeros(units), readout.ravel()])
     bounds = optimize.Bounds(np.where(np.arange(len(first)) < count, 0, -np.inf)) if lasso else None
-    options = {"maxiter": 20_000, "maxfun": 40_000, "ftol": 1e-14, "gtol": 1e-8}
+    options = {"maxiter": 3000, "maxfun": 6000, "ftol": 1e-13, "gtol": 1e-8}
     found = optimize.minimize(
         value_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )

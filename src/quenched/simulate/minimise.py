@@ -184,22 +184,16 @@ def _line_search(
     """A root of the slope along the step, which unlike the value is not lost to rounding."""
     low, high, below, above, share = 0.0, 1.0, start, np.inf, 1.0
     for attempt in range(60):
-        slopes = objective.data(h + share * rise)
-        slope = np.vdot(slopes.first, rise) + np.vdot(
-            objective.penalty(theta + share * step)[0], step
-        )
-        if slope <= -1e-3 * start and (share == 1 or slope > 0.1 * start) or start >= 0:
+        slopes, pull = objective.data(h + share * rise), objective.penalty(theta + share * step)[0]
+        slope = float(np.vdot(slopes.first, rise) + np.vdot(pull, step))
+        if start >= 0 or (slope <= -1e-3 * start and (share == 1 or slope > 0.1 * start)):
             break
         if slope < 0:
             low, below = share, slope
         else:
             high, above = share, slope
         secant = below / (below - above) if np.isfinite(above) and attempt % 3 < 2 else 0.5
-        share = (
-            low + (high - low) * np.clip(secant, 0.02, 0.98)
-            if low
-            else high * max(secant / 1, 0.05)
-        )
+        share = low + (high - low) * min(max(secant, 0.03), 0.97)
     return share, slopes
 
 

@@ -55,14 +55,18 @@ def _envelope_slopes(loss: Staged, h: Array, labels: Array, softness: Array) -> 
     def slope(eta: Array) -> Array:
         return jax.vmap(_gradient, (None, 0, 0))(loss, eta, labels)
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
         middle = (low + high) / 2
         above = middle + softness * slope(middle) > h
         return jnp.where(above, low, middle), jnp.where(above, middle, high)
 
+    def is_wide(bracket: tuple[Array, Array]) -> Array:
+        low, high = bracket
+        return jnp.any(high - low > 1e-15 * (1 + jnp.abs(low)))
+
     reach = 1e-9 + softness * jnp.maximum(jnp.abs(slope(h - 1e-9)), jnp.abs(slope(h + 1e-9)))
-    eta = jax.lax.fori_loop(0, 100, halve, (h - reach, h + reach))[0]
+    eta = jax.lax.while_loop(is_wide, halve, (h - reach, h + reach))[0]
     margin = 1e-14 * (1 + jnp.abs(eta))
     left, right = slope(eta - margin), slope(eta + margin)
     curvature = jnp.diagonal(_slopes(loss, eta + margin, labels)[1], axis1=1, axis2=2)

@@ -33,8 +33,11 @@ def hebb(
             rng = np.random.default_rng([seed, index, repeat])
             world = make_world(problem.data, d, rng)
             rows, labels = world.draw(rng, counts[index])
-            fit = Fit(rows.T @ labels.reshape(len(rows), -1) * d / len(rows), bias, np.zeros(0))
-            measured = world.measure(problem, *(part[None] for part in fit), rng, detailed=True)
+            weights = rows.T @ labels.reshape(len(rows), -1) * d / len(rows)
+            fit = Fit(weights, bias, np.zeros(0))
+            measured = world.measure(
+                problem, weights[None], bias[None], np.zeros((1, 0)), rng, True
+            )
             values = {name: value[0] for name, value in measured.items()}
             runs.append(values | training_metrics(problem, fit, rows, labels))
         return stack(runs)

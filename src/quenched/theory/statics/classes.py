@@ -43,7 +43,7 @@ class Symmetric(Channel):
     loss: Staged
     root_gram: Floats
     kinked = False
-    _shifts: Floats | None = None
+    _shifts: Floats = np.zeros(0)
 
     def set_sectors(self, size: int, feels_bias: bool) -> None:
         self.size, self.feels_bias, self.sectors = size, feels_bias, 1 + feels_bias
@@ -60,8 +60,8 @@ class Symmetric(Channel):
         inverse = 1 / fields.response
         # Any V will do along a direction that the loss ignores.
         precision = self.matrix(inverse) + (not self.feels_bias) * max(1, inverse[0]) / size
-        warm = self._shifts is not None and self._shifts.shape == (size, count)
-        table = np.stack([nodes.omega, nodes.labels, self._shifts if warm else 0 * nodes.omega])
+        guess = self._shifts if self._shifts.shape == (size, count) else 0 * nodes.omega
+        table = np.stack([nodes.omega, nodes.labels, guess])
         starts = range(0, count, _CHUNK)
         columns = [np.minimum(np.arange(start, start + _CHUNK), count - 1) for start in starts]
         solved = np.hstack(
@@ -137,7 +137,10 @@ class SampledClasses(Symmetric, Sampled):
             normals = self.projectors @ np.hstack([self.draw.normals, -self.draw.normals])
             fall = -np.sum(normals * force, axis=1) @ nodes.weights / fields.spread**0.5
             forces = forces._replace(stiffness=fall / (np.sum(normals**2, axis=1) @ nodes.weights))
-        return forces._replace(signal=forces.signal + fields.m * forces.stiffness[:, None])
+        signal = forces.signal + fields.m * forces.stiffness[:, None]
+        if self.argmax:
+            signal[1:] = 0
+        return forces._replace(signal=signal)
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         nodes = self._nodes(fields)
@@ -145,11 +148,13 @@ class SampledClasses(Symmetric, Sampled):
         fresh = not fields.response[0]
         targets = self.draw.mean_labels if fresh else nodes.labels
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
-        return {
-            "loss": loss @ nodes.weights,
-            "mse": mse + fresh * self.size * self.noise_variance,
-            "error": (_margins(point, nodes.labels) < 0) @ nodes.weights,
-        }
+        error = (_margins(point, nodes.labels) < 0) @ nodes.weights
+        if fresh and self.argmax:
+            flips = getattr(self.teacher.noise, "probability", 0.0)
+            same = _same_winner(self.size, fields.m[0, 0], fields.spread[0])
+            error = 1 - same * (1 - flips) - (1 - same) * flips / (self.size - 1)
+        mse += fresh * self.size * self.noise_variance
+        return {"loss": loss @ nodes.weights, "mse": mse, "error": error}
 
 
 class GriddedClasses(Symmetric):
@@ -182,9 +187,8 @@ class GriddedClasses(Symmetric):
         count = along_u or round(24 * fineness * (3 if size == 2 else 1))
         left, right = _graded(behind, window, count), _graded(reach, window, count)
         u, u_weights = np.r_[-left[0][::-1], right[0]], np.r_[left[1][::-1], right[1]]
-        v, v_weights = np.zeros(1), np.ones(1)
-        if size == 3:
-            v, v_weights = _graded(reach, 2 * window, round(21 * fineness))
+        across = _graded(reach, 2 * window, round(21 * fineness))
+        v, v_weights = across if size == 3 else (np.zeros(1), np.ones(1))
         u, v = np.meshgrid(u, v, indexing="ij")
         omega = np.array([0 * u, -u, -u - v])[:size]
         omega -= omega.mean(axis=0)
@@ -249,11 +253,29 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
     """P(each lead + ξ > 0), for one ξ or two with correlation 1/2, and its gradient."""
     if len(leads) == 1:
         return ndtr(leads[0]), normal_density(leads)
-    leads = np.where(leads == 0, 1e-100, leads)
     others = (leads[::-1] - leads / 2) / 0.75**0.5
-    halves = ndtr(leads) / 2 - owens_t(leads, others / leads)
-    chance = halves.sum(axis=0) - (leads[0] * leads[1] < 0) / 2
-    return np.maximum(chance, 0), normal_density(leads) * ndtr(others)
+    return _both_below(leads, others), normal_density(leads) * ndtr(others)
+
+
+def _same_winner(size: int, m: float, spread: float) -> float:
+    """P(argmax ν = argmax ω) = K·E[Φ₂(ν₁, ω₁)^(K − 1)], in standard scores."""
+    cosine, sine = np.array([m, spread**0.5]) / (m * m + spread) ** 0.5
+    nodes, weights = hermegauss(80)
+    nu, xi = np.meshgrid(nodes, nodes)
+    below = _both_below(
+        np.array([nu, cosine * nu + sine * xi]), np.array([xi, sine * nu - cosine * xi])
+    )
+    return float(size * weights @ below ** (size - 1) @ weights / weights.sum() ** 2)
+
+
+def _both_below(bounds: Floats, others: Floats) -> Floats:
+    """The bivariate normal distribution function, by Owen's formula.
+
+    `others` is each bound's partner, in standard scores given that bound.
+    """
+    bounds = np.where(bounds == 0, 1e-100, bounds)
+    halves = ndtr(bounds) / 2 - owens_t(bounds, others / bounds)
+    return np.asarray(np.maximum(halves.sum(axis=0) - (bounds[0] * bounds[1] < 0) / 2, 0))
 
 
 def _margins(outputs: Floats, labels: Floats) -> Floats:

@@ -26,7 +26,7 @@ class Solution(NamedTuple):
 
     def summary(self) -> Floats:
         fields = self.equations.fields(self.x)[0]
-        return np.r_[fields.m.ravel(), fields.variance**0.5, fields.bias]
+        return np.concatenate([fields.m.ravel(), fields.variance**0.5, [fields.bias]])
 
 
 class _Step(NamedTuple):
@@ -62,7 +62,7 @@ class Path:
         worst = _WORST_SAMPLE if len(rivals) > 1 else _WORST_GRID
         if not (gap <= worst and equations.error <= _WORST_QUADRATURE):
             raise ConvergenceError(
-                f"The averages over a sample have a relative error of {max(gap, equations.error):.0e} "
+                f"The averages have a relative error of {max(gap, equations.error):.0e} "
                 f"at alpha={setting.alpha:g}, ridge={setting.ridge:g}. A larger ridge or a "
                 "smaller alpha makes them smoother; simulate.erm needs none."
             )
@@ -103,7 +103,7 @@ class Path:
         return equations, _required(root, setting)
 
     def _time(self, model: Model, setting: Setting) -> float:
-        """The distance travelled in the logarithms of the setting; a new model counts as one step."""
+        """The distance travelled in the logarithms of the setting, or 1 for a new model."""
         if not self._steps:
             return 0.0
         last = self._steps[-1]
@@ -169,7 +169,7 @@ def _growth(states: list[Floats]) -> float:
 def _no_limit(alpha: float, growth: float) -> Exception:
     if growth > 1:
         return DivergenceError(
-            f"With ridge=0 the weights diverge at alpha={alpha:g}: there are just enough of them to "
+            f"With ridge=0 the weights diverge at alpha={alpha:g}: there are just enough to "
             "fit every label, or the loss has no lower bound. Add a penalty, such as ridge=1e-3, "
             "or move alpha off the interpolation threshold."
         )

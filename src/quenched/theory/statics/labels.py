@@ -26,11 +26,8 @@ _FAR = 1e11
 def line_channel(teacher: Teacher, loss: Staged) -> LineChannel | None:
     """The exact channel of a staged teacher with one direction and one output, if there is one."""
     norm = teacher.prior.second_moment**0.5
-    link = _trace(teacher.link, norm, binary=teacher.link_kind == "binary")
-    steady = np.ptp(link.derivative) <= 1e-13 * np.abs(link.derivative).max()
-    line = np.polyfit(link.x, link.value, 1) if steady and not link.jumps.any() else None
-    if line is not None:
-        line = np.array([link.derivative[0], line[1] if abs(line[1]) > 1e-13 * link.typical else 0])
+    link = _trace(teacher)
+    line = _straight_line(link)
     noise = teacher.noise
     if isinstance(noise, noises.Logit) or teacher.label_kind == "binary":
         return _binary_channel(teacher, Lines(loss, BINARY), link, line)
@@ -53,6 +50,14 @@ def line_channel(teacher: Teacher, loss: Staged) -> LineChannel | None:
         return np.outer(normal_density(nu), weights), teacher.clean_label(norm * nu[:, None])
 
     return Nested(lines, norm, kinds, variances, Outer(_edges(link, _TEACHER_EDGES), terms), True)
+
+
+def _straight_line(link: Trace) -> Floats | None:
+    """The slope and the intercept of a link that is affine."""
+    if link.jumps.any() or np.ptp(link.derivative) > 1e-13 * np.abs(link.derivative).max():
+        return None
+    intercept = np.interp(0, link.x, link.value)
+    return np.array([link.derivative[0], intercept if abs(intercept) > 1e-13 * link.typical else 0])
 
 
 def _binary_channel(
@@ -88,7 +93,7 @@ def chance_positive(teacher: Teacher, clean: Floats) -> Floats:
 def binary_nodes(teacher: Teacher) -> tuple[Floats, Floats, Floats]:
     """ν, weight and label of a rule for averages over both, graded towards the link's breaks."""
     norm = teacher.prior.second_moment**0.5
-    link = _trace(teacher.link, norm, binary=teacher.link_kind == "binary")
+    link = _trace(teacher)
     centres = np.r_[0, link.x[1:][link.jumps | link.corners]]
     offsets = np.outer([-1, 1], 0.5 ** np.arange(1, 40, 2))
     edges = np.unique(
@@ -148,7 +153,7 @@ def _noise_scales(
 
     traced = trace(density, _NOISE_GRID)
     unit = float(quantiles[2] - quantiles[0])
-    off_centre = quantiles if abs(quantiles[1]) > unit else []
+    off_centre = quantiles if abs(quantiles[1]) > unit else np.zeros(0)
     return np.r_[traced.x[1:][traced.jumps | traced.corners], off_centre], unit, peak
 
 
@@ -156,7 +161,10 @@ def _edges(function: Trace, base: Floats) -> Floats:
     return np.unique(np.r_[base, function.x[1:][function.jumps | function.corners]])[None]
 
 
-def _trace(link: Staged, norm: float, binary: bool) -> Trace:
+def _trace(teacher: Teacher) -> Trace:
+    """The label before noise, as a function of the teacher's field at unit variance."""
+    link, norm = stage("link", teacher.link, ((),)), teacher.prior.second_moment**0.5
+    binary = teacher.link_kind == "binary"
     return _traced_link(link.program, tuple(link.parameters.items()), norm, binary)
 
 

@@ -187,7 +187,7 @@ def _landmarks(slope: Trace) -> Floats:
     broken = slope.jumps | slope.corners
     chosen = np.r_[True, (np.diff(level) != 0) | broken] | np.r_[broken, True]
     # The sign of the output, which decides the error, changes at zero.
-    zero = np.searchsorted(x, 0.0)
+    zero = int(np.searchsorted(x, 0.0))
     marks = np.stack([x, value])
     origin = [[0.0], [_slope_at_zero(slope, zero)]]
     return np.hstack([marks[:, :zero][:, chosen[:zero]], origin, marks[:, zero:][:, chosen[zero:]]])

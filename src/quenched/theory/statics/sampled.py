@@ -1,4 +1,4 @@
-"""Channels averaged over scrambled Sobol points, with a standard error from independent scrambles."""
+"""Channels averaged over Sobol points, with a standard error from independent scrambles."""
 
 import copy
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from quenched.model.functions import Staged
 from quenched.model.noise import AddedNoise
@@ -39,7 +39,7 @@ class Draw(NamedTuple):
 
 
 class Sampled(Channel):
-    """The sample is drawn once, so that the equations are deterministic and Newton's method works."""
+    """The sample is drawn once, so that Newton's method sees deterministic equations."""
 
     tolerance = 5e-4
     sizes: tuple[int, ...]
@@ -49,8 +49,9 @@ class Sampled(Channel):
         self.teacher, self.loss, self.level = teacher, jax.device_put(loss), level
         variances, axes = np.linalg.eigh(teacher.gram())
         self.root_gram = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
-        added = isinstance(teacher.noise, AddedNoise)
-        self.noise_mean, self.noise_variance = teacher.noise.moments() if added else (0.0, 0.0)  # type: ignore[union-attr]
+        noise = teacher.noise
+        moments = noise.moments() if isinstance(noise, AddedNoise) else (0.0, 0.0)
+        self.noise_mean, self.noise_variance = moments
         self._draw_anew()
 
     def _draw_anew(self) -> None:
@@ -129,6 +130,8 @@ class SampledScalar(Sampled):
         metrics = {"loss": loss.mean(axis=0) @ weights, "mse": mse + fresh * self.noise_variance}
         if self.teacher.label_kind == "binary":
             wrong = weights * (1 - np.sign(point * labels)).mean(axis=0) / 2
+            if fresh:
+                wrong = weights * ndtr(-labels * point.mean(axis=0) / fields.spread[0] ** 0.5)
             shares = [wrong[labels == y].sum() / weights[labels == y].sum() for y in (1, -1)]
             metrics |= {"error": wrong.sum(), "class_error": np.array(shares)}
         return metrics
