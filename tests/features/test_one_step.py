@@ -61,7 +61,7 @@ def test_a_second_direction_needs_d_squared_samples():
         return float(runs.specialisation[1])
 
     assert second(128, 8) < 0.35 * second(32, 8)
-    # Signal κ₂²·C₂₂²·n/d² against noise Var(y)·Var(σ′), with a twin signal along the first direction.
+    # Signal κ₂²·C₂₂²·n/d² against noise Var(y)·Var(σ′), and as much again on direction 0.
     signal = 4 / (2 * np.pi)
     expected = signal / (2 * signal + 2 / 4)
     assert_allclose([second(32, 4 * 32), second(64, 4 * 64)], expected, rtol=0.2)
@@ -87,3 +87,8 @@ def test_refusals(verb):
         verb(MIXED, jnp.tanh, 0, 1, 2)
     with pytest.raises(TypeError, match="data must be"):
         verb(mixed, jnp.tanh, 1, 1, 2)
+
+
+def test_no_step_leaves_random_features():
+    runs = qn.simulate.one_step(MIXED, jnp.tanh, 1, 0, 5, d=40, seeds=2)
+    assert runs.test_mse == runs.random_features_test_mse > runs.test_mse_bound

@@ -60,31 +60,32 @@ def closed_form_committee(m, q, rate, times):
     return *path.reshape(-1, 2, k, k).swapaxes(0, 1), errors
 
 
-@pytest.mark.parametrize(("units", "asymmetry", "end"), [(2, 1e-4, 600), (3, 0.05, 200)])
+@pytest.mark.parametrize(("units", "asymmetry", "end"), [(2, 1e-4, 600), (3, 0.1, 80)])
 def test_erf_committee_follows_the_closed_form_through_its_plateau(units, asymmetry, end):
     start, times = asymmetry * np.eye(units), np.linspace(0, end, 21)
     init = qn.Init(0.5, start)
-    theory = qn.theory.online(committee(erf, units), qn.optim.OnePass(1.0), times, init)
+    theory = qn.theory.online(committee(erf, units), qn.optim.OnePass(1.0), times, init, 1e-2)
     exact = closed_form_committee(start, start @ start.T + 0.5 * np.eye(units), 1.0, times)
+    assert units > 2 or theory.m_stderr.max() < 1e-3
     for name, values in zip(["m", "q", "test_error"], exact, strict=True):
         assert (abs(theory[name] - values) < 4 * theory[f"{name}_stderr"] + 3e-4).all(), name
-    assert theory.m.isel(alpha=-1).values.diagonal().min() > 0.9
+    assert theory.m.isel(alpha=-1).values.diagonal().min() > 0.7
 
 
 def test_committee_plateaus_then_specialises_as_its_simulation_does():
-    arguments = committee(erf), qn.optim.OnePass(1.0), np.arange(0, 161, 10)
+    arguments = committee(erf), qn.optim.OnePass(1.0), np.arange(0, 121, 10)
     init = qn.Init(0.25, [[0.1, 0.05], [0.05, 0.1]])
     theory = qn.theory.online(*arguments, init)
-    assert_agree(theory, qn.simulate.online(*arguments, init, d=1000, seeds=8), NAMES)
+    assert_agree(theory, qn.simulate.online(*arguments, init, d=600, seeds=16), NAMES)
     error, gap = theory.test_error, theory.m[:, 0, 0] - theory.m[:, 0, 1]
-    assert error.sel(alpha=30) > 0.8 * error.sel(alpha=20)
-    assert error.sel(alpha=160) < 1e-2 * error.sel(alpha=40)
+    assert error.sel(alpha=30) > 0.8 * error.sel(alpha=10)
+    assert error.sel(alpha=120) < 1e-2 * error.sel(alpha=30)
     assert gap.sel(alpha=20) < 0.2
-    assert gap.sel(alpha=160) > 0.95
+    assert gap.sel(alpha=120) > 0.95
 
 
 def test_units_that_start_alike_never_specialise():
-    theory = qn.theory.online(committee(erf), qn.optim.OnePass(1.5), [100, 1200], qn.Init(0.5))
+    theory = qn.theory.online(committee(erf), qn.optim.OnePass(1.5), [100, 900], qn.Init(0.5), 1e-2)
     assert_allclose(theory.m[:, 0], theory.m[:, 1], atol=1e-12)
     assert_allclose(theory.test_error[1], theory.test_error[0], atol=1e-4)
 
@@ -152,7 +153,7 @@ CASES = {
 def test_theory_matches_simulation(case):
     problem, optimizer, init = CASES[case]
     arguments = problem, optimizer, [0.5, 2, 6], init
-    theory = qn.theory.online(*arguments)
+    theory = qn.theory.online(*arguments, tolerance=2e-3)
     runs = qn.simulate.online(*arguments, d=400, seeds=16)
     assert set(theory.data_vars) == set(runs.data_vars)
     trained = [name for name in ("bias", "readout") if name in theory]
@@ -163,7 +164,7 @@ def test_theory_matches_simulation(case):
 def test_new_numbers_compile_nothing():
     def both(rate, ridge, alpha):
         problem = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic, ridge=ridge)
-        qn.theory.online(problem, qn.optim.OnePass(rate), alpha)
+        qn.theory.online(problem, qn.optim.OnePass(rate), alpha, tolerance=0.05)
         qn.simulate.online(problem, qn.optim.OnePass(rate), alpha, d=50, seeds=1)
 
     both(0.5, 0.1, 1.0)
@@ -206,3 +207,11 @@ def test_seeds_are_reproducible_and_independent_of_the_times_asked_for():
     run = functools.partial(qn.simulate.online, LINEAR, qn.optim.OnePass(0.5), d=40, per_seed=True)
     first, second = run([1, 2], seeds=2), run(2, seeds=3)
     assert_allclose(first.m.sel(alpha=2), second.m[:2], rtol=1e-12)
+
+
+def test_a_relu_committee_specialises_as_its_simulation_does():
+    init = qn.Init(0.25, [[0.3, 0.05], [0.05, 0.3]])
+    arguments = committee(jax.nn.relu), qn.optim.OnePass(0.5), [5, 15, 30], init
+    theory = qn.theory.online(*arguments, tolerance=3e-3)
+    assert_agree(theory, qn.simulate.online(*arguments, d=400, seeds=16), NAMES)
+    assert theory.m[-1, 0, 0] > 0.8

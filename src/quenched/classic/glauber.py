@@ -88,16 +88,28 @@ def _energy(couplings: Couplings, spins: Array) -> Array:
 def _sweeps(
     couplings: Couplings, spins: Array, sites: Array, thresholds: Array
 ) -> tuple[Array, Array]:
-    def update(state: tuple[Array, Array], draw: tuple[Array, Array]) -> tuple[Any, None]:
-        (spins, image), (site, threshold) = state, draw
-        row, old = couplings.rows[site], spins[site]
-        others = row @ (image - old * row) if couplings.factored else image[site] - old * row[site]
-        local = couplings.scale * others + couplings.uniform_field
+    def update(state: tuple[Array, ...], draw: tuple[Array, ...]) -> tuple[Any, None]:
+        (spins, image, old, pull), (site, threshold, following) = state, draw
+        local = couplings.scale * pull + couplings.uniform_field
         new = jnp.where(local == threshold, old, jnp.sign(local - threshold))
-        return (spins.at[site].set(new), image + (new - old) * row), None
+        return looking_at(
+            following, spins.at[site].set(new), image + (new - old) * rows[site]
+        ), None
+
+    def looking_at(site: Array, spins: Array, image: Array) -> tuple[Array, ...]:
+        # Reading the next site after the write lets XLA update in place, rather than copy.
+        row, old = rows[site], spins[site]
+        pull = (
+            jnp.sum(row * (image - old * row))
+            if couplings.factored
+            else image[site] - old * row[site]
+        )
+        return spins, image, old, pull
 
     def sweep(spins: Array, draws: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        (spins, _), _ = jax.lax.scan(update, (spins, spins @ couplings.rows), draws)
+        start = looking_at(draws[0][0], spins, spins @ rows)
+        spins = jax.lax.scan(update, start, (*draws, jnp.roll(draws[0], -1)))[0][0]
         return spins, (spins.astype(jnp.int8), _energy(couplings, spins))
 
+    rows = couplings.rows
     return jax.lax.scan(sweep, spins.astype(float), (sites, thresholds))[1]

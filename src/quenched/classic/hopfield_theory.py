@@ -189,7 +189,7 @@ def _overlap(noise: Floats, heat: Floats) -> Floats:
 
 
 def _averages(m: Floats, noise: Floats, heat: Floats) -> _Spin:
-    """Integrate over the narrower of the Gaussian noise and the thermal one, exactly over the other.
+    """Sum over the narrower of the Gaussian noise and the thermal one, and integrate the other.
 
     The thermal noise is there since tanh(h/T) = E sign(h − Tx), where x has density sech²(x)/2.
     """

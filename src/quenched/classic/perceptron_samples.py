@@ -48,7 +48,7 @@ def simulate_gardner_volume(
         samples = rng.standard_normal((round(alpha * d), d))
         if alpha not in failures and _best_margin(samples) <= margin + 1e-7:
             failures[alpha] = NoMinimiserError(
-                f"No weights store one of the sets drawn at alpha={alpha:g}, so its volume is zero. "
+                f"No weights store a set drawn at alpha={alpha:g}, so its volume is zero. "
                 "Stay further below the capacity, or raise d."
             )
         if alpha in failures:

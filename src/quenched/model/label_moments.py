@@ -68,7 +68,10 @@ def prepare_one_step(
     if mean_slope**2 < 1e-18 * slopes.mean_square:
         mean_slope = 0.0
     data = data.staged()
-    moments = _label_moments(data, learns=mean_slope != 0 and numbers[1] > 0)
+    # Features with a linear part reach the label's linear direction even without a step.
+    series = expand(as_rows(staged, 1), 1, 1)
+    linear = abs(series.coefficients[1, 0]) > 100 * series.stderr[1, 0]
+    moments = _label_moments(data, learns=bool(mean_slope or linear))
     return OneStep(data, staged, *numbers, mean_slope, slopes.mean_square, *moments)
 
 

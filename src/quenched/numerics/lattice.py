@@ -27,7 +27,7 @@ def _steps(dimensions: int, count: int) -> tuple[int, ...]:
     while len(powers) < count - 1:
         powers = np.r_[powers, powers * pow(_GENERATORS[count], len(powers), count) % count]
     x = powers[: count - 1] / count
-    kernel = 6 * (x**2 - x + 1 / 6)
+    kernel = 12 * (x**2 - x + 1 / 6)
     steps, product = [1], 1 + kernel
     for _ in range(dimensions - 1):
         errors = np.fft.irfft(np.fft.rfft(kernel) * np.fft.rfft(product).conj(), count - 1)

@@ -1,6 +1,7 @@
 """One large gradient step on a real wide network, then a ridge readout on new samples."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 from quenched.support.progress import progress
+from quenched.support.threads import in_threads, stop_if_abandoned
 
 _BLOCK = 512
 _TEST_SAMPLES = 4096
@@ -58,16 +60,20 @@ def one_step(
     width = round(step.width_ratio * d)
     if width < 2:
         raise ValueError(f"width_ratio={width_ratio:g} at d={d} leaves under two units. Raise one.")
-    checks.memory(40.0 * width * (width + d), f"A layer of {width:,} units", "Lower d.")
+    needed = 48.0 * (width + _BLOCK) * (width + d)
+    checks.memory(needed, f"A layer of {width:,} units", "Lower d.")
 
     with progress("one_step", np.size(alpha) * seeds) as advance:
 
+        @float64
+        def run(index: int, n: int, repeat: int) -> dict[str, Any]:
+            found = _run(step, d, width, n, np.random.default_rng([seed, index, repeat]))
+            advance(1)
+            return found
+
         def solve(index: int, value: float) -> xr.Dataset:
-            runs = []
-            for repeat in range(seeds):
-                rng = np.random.default_rng([seed, index, repeat])
-                runs.append(_run(step, d, width, sample_count(value, d), rng))
-                advance(1)
+            tasks = (partial(run, index, sample_count(value, d), k) for k in range(seeds))
+            runs = list(in_threads(tasks, needed))
             stacked = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
             dims = ("seed", "direction")
             return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stacked.items()})
@@ -115,6 +121,7 @@ def _run(step: OneStep, d: int, width: int, n: int, rng: np.random.Generator) ->
 def _blocks(world: World, n: int, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats, int]]:
     """Rows and labels, padded with zeros to one size, and how many are real."""
     for start in range(0, n, _BLOCK):
+        stop_if_abandoned()
         count = min(_BLOCK, n - start)
         rows, labels = world.draw(rng, count)
         yield np.pad(rows, [(0, _BLOCK - count), (0, 0)]), labels, count

@@ -1,5 +1,7 @@
 """One-pass SGD on real samples of dimension d, each seen once."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +21,7 @@ from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.support.progress import progress
+from quenched.support.threads import in_threads, stop_if_abandoned
 
 MAX_SAMPLES = 10**8
 _BLOCK_ENTRIES = 2**20
@@ -56,25 +59,24 @@ def online(
     needed = 24.0 * d * problem.units * (len(stops) + 4) + 24.0 * stops[-1]
     checks.memory(needed, f"A run at d={d:,}", "Lower d, or ask for fewer values of alpha.")
     rates = tabulate("learning_rate", optimizer.learning_rate, np.arange(stops[-1]) / d)
-    staged, runs = problem.staged(), []
-    with progress("online", seeds) as advance:
-        for repeat in range(seeds):
+    staged = problem.staged()
+    with progress("online", seeds * stops[-1]) as advance:
+
+        @float64
+        def run(repeat: int) -> dict[str, Floats]:
             rng = np.random.default_rng([seed, repeat])
             world = make_world(staged.data, d, rng)
             start = _start(staged, init, world, rng)
-            kept = _train(staged, world, start, rates, optimizer.momentum, stops, rng)
-            failure = DivergenceError(
-                f"The weights diverge before alpha={times[min(len(kept), len(times) - 1)]:g}. "
-                "Lower the learning rate."
-            )
+            kept = _train(staged, world, start, rates, optimizer.momentum, stops, rng, advance)
             if not kept:
-                raise failure
+                raise _divergence(times[0])
             weights, bias, readout = map(np.stack, zip(*kept, strict=True))
             measured = world.measure(staged, weights.mT, bias, readout, rng)
-            runs.append({**measured, "bias": bias, "readout": readout})
-            # Later seeds need not go where this one failed.
-            stops = stops[: len(kept)]
-            advance(1)
+            return {**measured, "bias": bias, "readout": readout}
+
+        runs = list(in_threads((partial(run, repeat) for repeat in range(seeds)), needed))
+    reached = min(len(run["m"]) for run in runs)
+    failure = _divergence(times[reached]) if reached < len(times) else None
     result = finish_pass(summarise(label_pass(problem, runs), per_seed), alpha, failure)
     arguments = {
         "problem": problem,
@@ -86,6 +88,10 @@ def online(
         "seed": seed,
     }
     return with_record(result, "simulate", "online", arguments)
+
+
+def _divergence(time: float) -> DivergenceError:
+    return DivergenceError(f"The weights diverge before alpha={time:g}. Lower the learning rate.")
 
 
 def _start(problem: Problem, init: Init, world: World, rng: np.random.Generator) -> _Network:
@@ -105,6 +111,7 @@ def _train(
     momentum: float,
     stops: np.ndarray,
     rng: np.random.Generator,
+    advance: Callable[[float], None],
 ) -> list[_Network]:
     """The network at each stop, up to the first at which it has diverged."""
     block = int(np.clip(_BLOCK_ENTRIES // world.width, 1, 4096))
@@ -116,10 +123,14 @@ def _train(
             first = seen % block
             if first == 0:
                 rows, labels = world.draw(rng, block, np.float32)
+                # Wait for the last block, or drawn ones would pile up behind it.
+                jax.block_until_ready(state)
                 batch = jax.device_put((rows, labels, np.resize(rates[seen : seen + block], block)))
             last = min(block, first + stop - seen)
             state = _steps(on_device, state, batch, momentum, first, last)
             seen += last - first
+            advance(last - first)
+            stop_if_abandoned()
         network = jax.tree.map(np.asarray, state[0])
         if not all((abs(part) < 1e6).all() for part in network):
             break

@@ -31,12 +31,14 @@ def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samp
     """A lattice of `count` points for each cluster, or each mirror image, of a staged problem."""
     data, directions = problem.data, problem.data.directions
     noise, label_size = getattr(data, "noise", None), math.prod(data.label_shape)
-    added = isinstance(noise, AddedNoise)
+    added, classes = isinstance(noise, AddedNoise), data.classes()
     size = directions + problem.units
     uniforms = lattice(rng, size + label_size, count)
     # A wider Gaussian, reweighted, makes the integrand fade at the cube's faces, and so periodic.
     widened = size + added * label_size
-    scale = 1 + min(1, 3 / widened, 24 / widened**2)
+    smooth = classes is not None or data.label_kind == "real"
+    # A label that jumps spoils that gain, and leaves only the cost of uneven weights.
+    scale = 1 + (min(1, 4 / widened, 28 / widened**2) if smooth else 1 / widened)
     normals = scale * ndtri(uniforms[:widened])
     weights = np.exp(-(1 - scale**-2) * np.sum(normals**2, axis=0) / 2)
     chances = np.clip(ndtr(normals[size:]), 1e-16, 1 - 1e-16) if added else uniforms[size:]
@@ -44,7 +46,7 @@ def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samp
     weights = _match_moments(weights, [*normals[:size], *_standard_noise(problem, chances)])
     offsets = noise.sample(chances) if isinstance(noise, AddedNoise) else 0 * chances
     z, draws, root = normals[:directions], normals[directions:size], field_scale(problem)
-    if classes := data.classes():
+    if classes:
         shifts = classes.centres @ root / data.input_variance
         cases = [
             (z + shift[:, None], np.full(count, label), share)

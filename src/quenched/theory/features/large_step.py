@@ -65,7 +65,7 @@ def one_step(
 
 
 def _random_features(step: OneStep, activation: Callable[..., Any], alpha: Any) -> xr.Dataset:
-    """A square loss sees only the label's linear part and its variance, in any number of directions."""
+    """A square loss sees only the label's linear part and its variance."""
     rest = noise.Gaussian(max(step.label_variance - step.linear_variance, 0))
     twin = Teacher(partial(_line, slope=np.sqrt(step.linear_variance)), noise=rest)
     features = RandomFeatures(twin, activation, step.width_ratio)

@@ -40,7 +40,7 @@ class Flow:
         self.problem, self.gram = problem, problem.data.gram()
         self.inverse_gram = np.linalg.pinv(self.gram)
         self.field_scale, self.turning = field_scale(problem), _turning_helps(problem)
-        self.evaluations = 0
+        self.evaluations, self.views = 0, problem.units if readout.size else 1
         self.shapes = [(len(samples), *part.shape) for part in start]
         self.start = self.pack(State(*map(np.broadcast_to, start, self.shapes)))
         self.on_device = jax.device_put((problem, jax.tree.map(lambda *x: np.stack(x), *samples)))
@@ -89,15 +89,17 @@ class Flow:
     def _averages(self, state: State, root: Floats) -> tuple[Floats, ...]:
         """E[g·causes], E[g gᵀ], E[g] and E[∂loss/∂readout].
 
-        The points are used once for each unit, with the units' normals shifted cyclically. Then no
+        The points are used once for each hidden unit, with the normals shifted cyclically. Then no
         unit is favoured, and the error in a small asymmetry between units is small in proportion.
         """
         mixing = np.concatenate([state.along @ self.field_scale, root], axis=2)
         sets, units, size = mixing.shape
         directions, unit = size - units, np.arange(units)
-        orders = [np.r_[:directions, directions + np.roll(unit, shift)] for shift in unit]
+        orders = [
+            np.r_[:directions, directions + np.roll(unit, shift)] for shift in range(self.views)
+        ]
         frames = np.tile(np.eye(size)[orders], (sets, 1, 1, 1))
-        shares = np.full((units, units), 1 / units)
+        shares = np.full((self.views, units), 1 / self.views)
         if self.turning:
             # Reflect the points so that a unit's kink always cuts them in the same place.
             lengths = np.maximum(np.linalg.norm(mixing, axis=2, keepdims=True), 1e-150)

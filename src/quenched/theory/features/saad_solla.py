@@ -30,8 +30,8 @@ from quenched.theory.features.overlap_flow import Flow, State
 
 MAX_UNITS = 16
 _SETS = 8
-_MOST_WORK = 2**29
-"""Points × units² × evaluations of one set, beyond which the effort is not raised."""
+_MOST_WORK = 2**28
+"""Points × views × units × evaluations of one set, beyond which the effort is not raised."""
 _MOST_EVALUATIONS = 60_000
 
 
@@ -70,12 +70,12 @@ def online(
             raise failure or AssertionError
         result = summarise(_measure(flow, states, points, rng))
         excess = _largest_stderr(result) / tolerance
-        cost = flow.evaluations * problem.units**2
+        cost = flow.evaluations * flow.views * problem.units
         larger = [size for size in SIZES if points < size <= _MOST_WORK / max(cost, 1)]
         if excess <= 1 or not larger:
             break
         # The error falls about as 1/points, and faster if the integrand is smooth.
-        points = next((size for size in larger if size > excess * points / 2), larger[-1])
+        points = next((size for size in larger if size > excess * points / 3), larger[-1])
     if excess > 1:
         warn(
             f"The standard error reaches {excess * tolerance:.2g}, above tolerance={tolerance:g}; "
@@ -144,7 +144,7 @@ def _measure(flow: Flow, states: list[State], points: int, rng: np.random.Genera
     runs = []
     for students in map(Students, *flow.overlaps(history), history.bias, history.readout):
         metrics = population_metrics(
-            flow.problem, flow.gram, students, rng, 2 ** (points.bit_length() + 2)
+            flow.problem, flow.gram, students, rng, 2 ** min(points.bit_length() + 2, 17)
         )
         runs.append({**students._asdict(), **metrics})
     return label_pass(flow.problem, runs)
