@@ -14,7 +14,7 @@ from quenched import cli
 
 kernels = qn.kernels
 theory, simulate = qn.theory.kernel_ridge, qn.simulate.kernel_ridge
-SHARED = ["test_mse", "squared_bias", "variance", "sampling_variance", "train_error"]
+SHARED = ["test_mse", "squared_bias", "variance", "variance_from_noise", "train_error"]
 
 
 def three_degrees(z):
@@ -24,9 +24,9 @@ def three_degrees(z):
 
 def test_a_flat_spectrum_gives_the_closed_form_of_least_squares():
     result = theory(kernels.Eigenspaces([0.01], [100]), [1], [25, 400], 0, noise_variance=0.5)
-    np.testing.assert_allclose(result.squared_bias, [0.75, 0], atol=1e-12)
-    np.testing.assert_allclose(result.variance, [0.5 / 3, 0.5 / 3])
-    np.testing.assert_allclose(result.sampling_variance, [0.75 * 0.25, 0], atol=1e-12)
+    np.testing.assert_allclose(result.squared_bias, [0.75**2, 0], atol=1e-12)
+    np.testing.assert_allclose(result.variance_from_noise, [0.5 / 3, 0.5 / 3])
+    np.testing.assert_allclose(result.variance, [0.75 * 0.25 + 0.5 / 3, 0.5 / 3])
     np.testing.assert_allclose(result.train_error, [0, 0.375], atol=1e-12)
 
 

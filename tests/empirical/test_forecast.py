@@ -209,7 +209,7 @@ def test_frames_labels_and_the_order_of_rows_change_nothing():
         (X.tolist(), np.array(["a", "b", "c"])[y]),
     ]:
         result = qn.forecast(inputs, labels, [80, 900], target_error=0.4)
-        xr.testing.assert_allclose(result.assign_coords({"class": [0, 1, 2]}), expected)
+        xr.testing.assert_allclose(result.assign_coords({"label": [0, 1, 2]}), expected)
 
 
 def test_categories_are_one_hot_and_reported():
@@ -236,7 +236,7 @@ def test_degenerate_pilots():
         y.var() * (50 / 49) ** 2, 1e-5
     )
     rare = quietly(X, np.arange(50) == 0, [20, 200])
-    assert (rare.class_error.sel({"class": True}) > 0.9).all()
+    assert (rare.class_error.sel({"label": True}) > 0.9).all()
 
 
 X0, Y0 = gaussian(20, 3)

@@ -73,6 +73,13 @@ def test_binary_formats(tmp_path):
         assert_clean(tmp_path / name)
 
 
+def test_a_workbook_keeps_its_numbers_beside_text_with_decimal_commas(tmp_path):
+    cells = {"a": [1.234, 2.5], "b": ["1,5", "1.000"], "day": ["15.01.2024"] * 2, "y": [0, 1]}
+    pd.DataFrame(cells).to_excel(tmp_path / "a.xlsx", index=False)
+    found = read_table(tmp_path / "a.xlsx", "y").inputs.to_dict("list")
+    assert found == {"a": [1.234, 2.5], "b": [1.5, 1000], "day": cells["day"]}
+
+
 def test_the_command_reports_and_writes(tmp_path, capsys):
     (tmp_path / "a.csv").write_bytes(SAVED["titles.csv"])
     command(tmp_path / "a.csv", "--ridge", 1, "--target-error", 0.001, "--out", tmp_path / "c.csv")

@@ -28,8 +28,8 @@ def backtest(
     moved = np.abs(np.log(n / pilot.size)) > 0.1
     for count, chosen in ((2, moved & ~small), (4, small)):
         if chosen.any():
-            parts = (subsample(slice(start, None, count)) for start in range(count))
-            rows = np.array([_measure(pilot, part, ridge[chosen]) for part in parts])
+            parts = [slice(start, None, count) for start in range(count)]
+            rows = np.array([_measure(pilot, subsample(part), ridge[chosen]) for part in parts])
             ahead, measured, back, visible, unshared = rows.mean(axis=0)
             own = pilot.match(np.array(pilot.size), ridge[chosen])
             whole = own.mse

@@ -11,6 +11,7 @@ import pandas as pd
 _MISSING = {"", "na", "n/a", "nan", "null", "<na>", "?", "-", "–", "—", "."}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#+)")
 _QUANTITY = re.compile(r"[-+−(<>~$€£¥\s]*\d[\d.,'\s]*([)%$€£¥-]*|\s[^\W\d]{1,3})")
+_DOTTED_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2,4}")
 _SPACES = "' \u00a0\u202f’"
 
 
@@ -43,7 +44,7 @@ def decimal_mark(cells: Iterable[tuple[int, str, str]], delimiter: str) -> str:
 def interpret(column: pd.Series, decimal: str, categorical: bool) -> pd.Series:
     """A column of numbers or of clean text. Its index holds the rows' numbers in the file."""
     name = str(column.name)
-    fill = "Fill it in, or remove the row."
+    fill = f"Fill it in, remove the row, or pass --ignore {name!r}."
     if column.isna().any():
         count = column.isna().sum()
         more = f" ({count:,} are in this column)" if count > 1 else ""
@@ -79,7 +80,9 @@ def interpret(column: pd.Series, decimal: str, categorical: bool) -> pd.Series:
         plain = str.maketrans(decimal + "−", ".-", dropped)
         values = np.array([float(text.translate(plain)) for text in texts])
         return pd.Series(values[codes], column.index, name=name)
-    quantities = np.array([bool(_QUANTITY.fullmatch(text)) for text in texts])
+    quantities = np.array(
+        [bool(_QUANTITY.fullmatch(text) and not _DOTTED_DATE.fullmatch(text)) for text in texts]
+    )
     if (is_number | quantities)[codes].mean() >= 0.5:
         refuse(
             int(is_number.argmin()), f"is not a number with the decimal mark {decimal!r}. {way_out}"

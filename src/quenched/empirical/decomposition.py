@@ -1,14 +1,17 @@
-"""The principal axes of a sample, from its columns, from random features or from a kernel."""
+"""The principal axes of a sample, from its columns, from random features or from a kernel.
 
-from collections.abc import Callable
-from typing import NamedTuple
+All in NumPy: SciPy has BLAS threads of its own, and alternating between the two doubles the time.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from quenched.support.checks import Floats
 
 _BLOCK_ROWS = 8192
+_CONDITION = 1e-5
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -41,15 +44,11 @@ def of_columns(matrix: np.ndarray, rows: np.ndarray) -> Decomposition:
         block -= offset
         return np.asarray(block if varies.all() else block[:, varies])
 
-    # QR rather than XᵀX, which would square the ratio of the columns' scales.
     if varies.sum() >= len(rows):
-        basis, singular, _ = np.linalg.svd(_triangle(centred(rows).T).T)
+        singular, axes = _singular(lambda: [centred(rows).T])
         rank = _rank(singular, len(rows))
-        return Decomposition(basis[:, :rank], singular[:rank] ** 2)
-    triangle = np.zeros((0, varies.sum()))
-    for part in parts:
-        triangle = _triangle(np.vstack([triangle, centred(part)]))
-    _, singular, axes = np.linalg.svd(triangle)
+        return Decomposition(np.ascontiguousarray(axes[:rank].T), singular[:rank] ** 2)
+    singular, axes = _singular(lambda: map(centred, parts))
     rank = _rank(singular, len(rows))
     whitening = axes[:rank].T / singular[:rank]
     basis = np.empty((len(rows), rank))
@@ -62,14 +61,27 @@ def of_kernel(kernel: Floats, rows: np.ndarray) -> Decomposition:
     gram = kernel[np.ix_(rows, rows)]
     gram -= gram.mean(axis=0)
     gram -= gram.mean(axis=1, keepdims=True)
-    eigenvalues, basis = scipy.linalg.eigh(gram.T, overwrite_a=True, driver="evd")
+    eigenvalues, basis = np.linalg.eigh(gram)
     rank = min(int((eigenvalues > 10 * _EPSILON * len(rows)).sum()), len(rows) - 1)
     start = len(rows) - rank
     return Decomposition(np.ascontiguousarray(basis[:, start:]), eigenvalues[start:])
 
 
-def _triangle(matrix: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
+def _singular(blocks: Callable[[], Iterable[Floats]]) -> tuple[Floats, Floats]:
+    """The singular values and right singular vectors of the blocks, stacked."""
+    gram: Any = 0
+    for block in blocks():
+        gram += block.T @ block
+    # XᵀX is far cheaper than QR, but it squares the ratio of the singular values.
+    if np.diag(gram).min() > _CONDITION * np.diag(gram).max():
+        eigenvalues, axes = np.linalg.eigh(gram)
+        if eigenvalues[0] > _CONDITION * eigenvalues[-1]:
+            return np.sqrt(eigenvalues[::-1]), axes.T[::-1]
+    triangle = np.zeros((0, len(gram)))
+    for block in blocks():
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
+    _, singular, axes = np.linalg.svd(triangle)
+    return singular, axes
 
 
 def _rank(singular: Floats, rows: int) -> int:

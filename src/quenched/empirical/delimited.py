@@ -83,7 +83,8 @@ def parse(text: str, target: str, decimal: str | None) -> Raw:
 
 
 def has_column(text: str, target: str) -> bool:
-    return any(_names(row, target) for row in _sample(text, ","))
+    """For text delimited by tabs."""
+    return any(_names(row, target) for row in _sample(text, "\t"))
 
 
 def _sample(text: str, delimiter: str) -> list[list[str]]:

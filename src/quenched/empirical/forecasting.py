@@ -9,7 +9,7 @@ from quenched.empirical import features as feature_maps
 from quenched.empirical.backtest import backtest
 from quenched.empirical.encoding import Sample, encode
 from quenched.empirical.estimates import LARGEST_SIZE, Estimator
-from quenched.empirical.pilot import HORIZON_MARGIN, Match, Pilot
+from quenched.empirical.pilot import HORIZON_MARGIN, LEAST_ROOM, Match, Pilot
 from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -82,12 +82,12 @@ def forecast(
     for name, estimate in estimator.errors(match, excess).items():
         for suffix, values in zip(("", "_stderr", "_lower", "_upper"), estimate, strict=True):
             values[~match.visible] = np.nan
-            result[name + suffix] = ("n", "ridge", "class")[: values.ndim], values
+            result[name + suffix] = ("n", "ridge", "label")[: values.ndim], values
     result["best_ridge"] = "n", best
     result["backtest_gap"] = ("n", "ridge"), np.where(match.visible, gap, np.nan)
     result["status"] = ("n", "ridge"), status
     if sample.classes is not None:
-        result.coords["class"] = sample.class_names
+        result.coords["label"] = sample.class_names
     if target_error is not None:
         result.update(_needed(estimator, target_error, ridges))
     if ridges is None:
@@ -161,7 +161,7 @@ def _status(
             "often cause this. Use a larger ridge, or tame the outliers.",
         ),
         "unstable": (
-            n - match.spent < 3,
+            n - match.spent < LEAST_ROOM,
             "leaves hardly more rows than parameters at ridge={ridge:.3g}, where the error is "
             "huge and erratic. Use a larger ridge.",
         ),

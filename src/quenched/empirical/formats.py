@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from quenched.empirical import delimited
+from quenched.empirical.cells import decimal_mark
 from quenched.empirical.delimited import Raw
 from quenched.empirical.features import check_size
 from quenched.support import checks
@@ -127,17 +128,32 @@ def _workbook(path: Path, target: str, decimal: str | None, sheet: str | None) -
     book = _extra("openpyxl", "xlsx").load_workbook(path, read_only=True, data_only=True)
     try:
         names = [page.title for page in book.worksheets]
-        texts = {}
+        pages = {}
         for name in names if sheet is None else [checks.choice("sheet", sheet, names)]:
             book[name].reset_dimensions()
-            text = io.StringIO()
-            csv.writer(text).writerows(book[name].iter_rows(values_only=True))
-            texts[name] = text.getvalue()
+            pages[name] = list(book[name].iter_rows(values_only=True))
     finally:
         book.close()
-    named = [name for name, text in texts.items() if delimited.has_column(text, target)]
+    named = [name for name in pages if delimited.has_column(_as_csv(pages[name][:50], "."), target)]
     if len(named) > 1:
         raise ValueError(f"The sheets {named} all have a column {target!r}. Choose with --sheet.")
-    chosen = named[0] if named else max(texts, key=lambda name: len(texts[name]))
-    raw = delimited.parse(texts[chosen], target, decimal or ".")
+    chosen = named[0] if named else max(pages, key=lambda name: len(pages[name]))
+    # Only numbers typed as text have a decimal mark of their own.
+    texts = (
+        (number, str(position), cell)
+        for number, row in enumerate(pages[chosen], 1)
+        for position, cell in enumerate(row, 1)
+        if isinstance(cell, str)
+    )
+    decimal = decimal or decimal_mark(texts, ",")
+    raw = delimited.parse(_as_csv(pages[chosen], decimal), target, decimal)
     return raw._replace(notes=(f"Read the sheet {chosen!r}.", *raw.notes))
+
+
+def _as_csv(rows: list[Any], decimal: str) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(
+        [repr(cell).replace(".", decimal) if isinstance(cell, float) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()

@@ -14,6 +14,8 @@ from scipy.interpolate import CubicSpline
 from quenched.empirical.decomposition import Decomposition
 from quenched.support.checks import Floats
 
+LEAST_ROOM = 3
+"""With fewer rows than this beyond df₂, the error is dominated by rare, huge values."""
 HORIZON_MARGIN = 2
 """Within this factor of the least ridge in sight, forecasts on real data are up to 25% too low."""
 _NODES_PER_DECADE = 6
@@ -100,9 +102,10 @@ class Pilot:
         """The ridge of least error at each n, and whether a better one may lie out of sight."""
         ridges = self._ridge_at(self._fine, n[:, None])
         allowed = (ridges > 0) & (n[:, None] <= self.horizon(ridges / HORIZON_MARGIN))
+        match = self._forecast(self._fine, n[:, None], allowed)
+        allowed &= n[:, None] - match.spent >= LEAST_ROOM
         allowed[:, -1] = True
-        errors = self._forecast(self._fine, n[:, None], allowed).mse
-        best = np.where(allowed, errors, np.inf).argmin(axis=1)
+        best = np.where(allowed, match.mse, np.inf).argmin(axis=1)
         limited = (best == allowed.argmax(axis=1)) & self.interpolates & (n > self.size)
         return ridges[np.arange(len(n)), best], limited
 

@@ -11,7 +11,7 @@ from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
 
 MAX_ROWS_PER_CLASS = 10_000
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**23
 _SMOOTHING = 0.05
 """This share of a margin's variance is integrated as Gaussian, so that rates vary smoothly."""
 

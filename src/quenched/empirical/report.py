@@ -22,10 +22,10 @@ def report(result: xr.Dataset, target: str, notes: list[str]) -> str:
     record = record_of(result)
     details = record["details"]
     kind = "real numbers"
-    if "class" in result.dims:
-        names = [str(name) for name in result["class"].values]
+    if "label" in result.dims:
+        names = [str(name) for name in result["label"].values]
         kind = f"{len(names)} classes ({_some(names)})"
-        if result["class"].dtype.kind in "iuf":
+        if result["label"].dtype.kind in "iuf":
             kind += "; for a quantity, pass --labels real"
     lines = [f"Pilot: {details['rows']:,} rows. Target {target!r}: {kind}.", *notes, "Columns:"]
     by_use: dict[str, list[str]] = {}
@@ -61,15 +61,15 @@ def write(result: xr.Dataset, path: Path) -> Path:
 
 
 def _one_row_per_size(result: xr.Dataset) -> xr.Dataset:
-    if "class" not in result.dims:
+    if "label" not in result.dims:
         return result
     by_class = {
-        f"{name}[{label}]": variable.isel({"class": index}, drop=True)
-        for index, label in enumerate(result["class"].values)
+        f"{name}[{label}]": variable.isel({"label": index}, drop=True)
+        for index, label in enumerate(result["label"].values)
         for name, variable in result.data_vars.items()
-        if "class" in variable.dims
+        if "label" in variable.dims
     }
-    return result.drop_dims("class").assign(by_class)
+    return result.drop_dims("label").assign(by_class)
 
 
 def _figure(result: xr.Dataset) -> Any:

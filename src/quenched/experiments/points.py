@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import uuid
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,6 @@ import xarray as xr
 
 from quenched.numerics.precision import float64
 from quenched.results.dataset import RECORD
-from quenched.results.files import replacing
 from quenched.support.errors import QuenchedError, QuenchedWarning
 
 _MESSAGE_LENGTH = 400
@@ -130,8 +130,13 @@ class Store:
         layout = [(name, array.dims, array.is_coordinate) for name, array in point.arrays.items()]
         header = json.dumps([key, layout, point.record, point.status, point.message]).encode()
         arrays = [array.values for array in point.arrays.values()]
-        with replacing(self._path(key)) as draft:
+        # No fsync, which would be most of a cheap point's cost: the checksums catch a power cut.
+        draft = self.folder / f".{uuid.uuid4().hex}.npz"
+        try:
             np.savez(draft, *arrays, header=np.frombuffer(header, np.uint8))
+            draft.replace(self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
 
     def read(self, key: str) -> Point | None:
         """None if the file is absent, or fails its checksums."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 import xarray as xr
 
 from quenched.model.functions import Staged, evaluate, stage
@@ -21,7 +20,7 @@ from quenched.support.progress import progress
 
 MAX_SAMPLES = 20_000
 _TEST_POINTS = 1024
-_NAMES = ("test_mse", "squared_bias", "variance", "sampling_variance", "train_error")
+_NAMES = ("test_mse", "squared_bias", "variance", "variance_from_noise", "train_error")
 
 
 class Design(NamedTuple):
@@ -71,11 +70,11 @@ def kernel_ridge(
             size, penalty = int(task.n.flat[index]), float(task.ridge.flat[index])
             draw = sampler(np.random.default_rng([seed, size, repeat]))
             fits = [_fit(draw(size), penalty, task.noise_variance) for _ in range(2)]
-            bias, variance, train_error = np.mean([errors for errors, _ in fits], axis=0)
-            bias += unreachable
-            sampling = np.sum((fits[0][1] - fits[1][1]) ** 2) / 2
+            clean_error, from_noise, train_error = np.mean([errors for errors, _ in fits], axis=0)
+            from_inputs = np.sum((fits[0][1] - fits[1][1]) ** 2) / 2
+            bias, variance = clean_error - from_inputs + unreachable, from_inputs + from_noise
             mse = bias + variance + task.noise_variance
-            values[:, index, repeat] = mse, bias, variance, sampling, train_error
+            values[:, index, repeat] = mse, bias, variance, from_noise, train_error
             advance(1)
     runs = xr.Dataset(
         {name: (("n", "seed"), value) for name, value in zip(_NAMES, values, strict=True)},
@@ -152,15 +151,15 @@ def _on_sphere(
 
 
 def _fit(design: Design, ridge: float, noise: float) -> tuple[list[float], Floats]:
-    """The squared bias, variance and training error, and the function fitted to clean labels."""
+    """The test error without noise, what noise adds and the training error; then the clean fit."""
     gram, labels, probes, truth = design
     n = len(gram)
     if ridge > 1e-8 * np.trace(gram):
-        inverse = scipy.linalg.inv(gram + ridge * np.eye(n), check_finite=False)
+        inverse = np.linalg.inv(gram + ridge * np.eye(n))
         unfitted = ridge * inverse
     else:
         # The matrix may be singular: this is the limit of a small ridge.
-        eigenvalues, axes = scipy.linalg.eigh(gram, driver="evd")
+        eigenvalues, axes = np.linalg.eigh(gram)
         kept = eigenvalues > 1e-14 * eigenvalues[-1]
         eigenvalues, axes = eigenvalues[kept], axes[:, kept]
         inverse = axes / (eigenvalues + ridge) @ axes.T

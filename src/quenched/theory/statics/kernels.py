@@ -17,7 +17,7 @@ _NAMES = (
     "test_mse",
     "squared_bias",
     "variance",
-    "sampling_variance",
+    "variance_from_noise",
     "train_error",
     "effective_ridge",
     "exponent",
@@ -45,9 +45,9 @@ def kernel_ridge(
         noise_variance: Of the noise added to the labels.
 
     Returns:
-        `test_mse` = `squared_bias` + `variance` + noise_variance, where the variance is over the
-        label noise; `sampling_variance`, the part of the squared bias that is owed to the draw of
-        the inputs; `train_error`; `effective_ridge` κ; and `exponent`, the local
+        `test_mse` = `squared_bias` + `variance` + noise_variance, where the variance is over whole
+        training sets; `variance_from_noise`, the part of it that is owed to the label noise
+        alone; `train_error`; `effective_ridge` κ; and `exponent`, the local
         −d ln(test_mse − noise_variance)/d ln n at a fixed ridge.
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
@@ -121,18 +121,18 @@ def _solve(modes: Modes, n: float, ridge: float, noise: float) -> tuple[Any, ...
     unused = total_ridge / kappa if kappa else n - counts.sum()
     room = unused + counts @ (learnt * missed)
     spent = counts @ learnt**2
-    systematic = powers @ missed**2 + unseen
-    bias, variance = systematic * n / room, noise * spent / room
+    odds = spent / room
+    bias = powers @ missed**2 + unseen
+    variance = (bias + noise) * odds
     mse = bias + variance + noise
     train_error = mse * (unused / n * (ridge / total_ridge if total_ridge else 1)) ** 2
 
     # Derivatives in ln n, through d ln κ/d ln n = −n/room.
-    systematic_slope = -2 * (powers @ (missed**2 * learnt)) * n / room
-    odds = spent / room
+    bias_slope = -2 * (powers @ (missed**2 * learnt)) * n / room
     odds_slope = (2 * (counts @ (learnt**2 * missed)) * n / room - spent) * n / room**2
-    slope = systematic_slope * (1 + odds) + (systematic + noise) * odds_slope
+    slope = bias_slope * (1 + odds) + (bias + noise) * odds_slope
     exponent = -slope / (bias + variance) if bias + variance else np.nan
-    return mse, bias, variance, systematic * odds, train_error, kappa, exponent
+    return mse, bias, variance, noise * odds, train_error, kappa, exponent
 
 
 def _effective_ridge(eigenvalues: Any, counts: Any, n: float, ridge: float) -> float:
