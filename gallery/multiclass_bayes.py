@@ -36,12 +36,12 @@ claim(
 )
 
 points = [0.5, 1, 2, 3, 5]
-curve = qn.theory.bayes(gaussian, np.linspace(0.05, 5, 60))
+curve = qn.theory.bayes(gaussian, np.linspace(0.1, 5, 50))
 runs = qn.simulate.amp(gaussian, points, **settings).isel(iteration=-1)
 qn.plot(curve, runs, quantities="test_error", ax=errors, labels=["", ""])
 errors.set_title("Gaussian teacher")
-row = {"direction": 0, "other_direction": [0, 1]}
-qn.plot(curve.isel(row), runs.isel(row), quantities="q", ax=overlaps, labels=["", ""])
+entries = [result.isel(direction=0, other_direction=k) for k in (0, 1) for result in (curve, runs)]
+qn.plot(*entries, quantities="q", ax=overlaps, labels=["diagonal", "", "off-diagonal", ""])
 gap = (runs.test_error - qn.theory.bayes(gaussian, points).test_error) / runs.test_error_stderr
 gaps.bar(points, gap, 0.25)
 gaps.set(xlabel=r"$\alpha = n/d$", ylabel="AMP − Bayes, in standard errors", ylim=(-4, 4))

@@ -20,7 +20,7 @@ for value in (0.8, 1.05, 1.3):
     evolution = qn.theory.amp(data, value, 50, overlap=0.05)
     steps.plot(evolution.iteration, evolution.q, label=f"α = {value}")
 steps.set(xlabel="iteration", ylabel="overlap $m$", title="State evolution")
-steps.legend(frameon=False)
+steps.legend(frameon=False, loc=(0.65, 0.62), fontsize="small")
 
 weak = qn.thresholds.weak_recovery(data)
 low, high = qn.thresholds.information(data), qn.thresholds.algorithmic(data)

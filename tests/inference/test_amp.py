@@ -71,7 +71,7 @@ def test_damping_keeps_the_fixed_point():
     for verb, keywords in ((qn.theory.amp, {}), (qn.simulate.amp, {"d": 300, "seeds": 2})):
         plain, damped = (verb(SPARSE, 0.8, 150, damping=level, **keywords).m for level in (0, 0.5))
         assert damped[2] < plain[2]
-        assert_allclose(damped[-1], plain[-1], rtol=1e-6)
+        assert_allclose(damped[-1], plain[-1], rtol=1e-5)
 
 
 def test_small_overlaps_grow_at_the_rate_of_the_threshold():

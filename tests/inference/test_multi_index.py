@@ -57,6 +57,11 @@ def test_staircase():
     assert_allclose(qn.theory.bayes(STAIRCASE, 4, "uninformed").q, expected, atol=4e-3)
 
 
+def test_squared_error_of_the_staircase():
+    errors = qn.theory.amp(STAIRCASE, 1, 1, overlap=0.7).test_error
+    assert_allclose(errors[0], 3 - 2 * 0.7**2 - (2 / np.pi * np.arcsin(0.7)) ** 3, rtol=1e-3)
+
+
 def test_hierarchy_does_not_depend_on_the_basis():
     turn = np.linalg.qr(np.random.default_rng(0).standard_normal((3, 3)))[0]
     first, second = thresholds.hierarchy(Teacher(lambda z: STAIRCASE.link(turn @ z), 3))

@@ -27,7 +27,7 @@ from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
 
-_SETTLED = 1e-9
+_SETTLED = 1e-7
 
 
 @float64

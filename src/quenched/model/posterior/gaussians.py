@@ -27,7 +27,9 @@ def legendre(order: int) -> tuple[Floats, Floats]:
 
 def panel_rule(edges: Any, order: int) -> tuple[Floats, Floats]:
     """Nodes and weights on the panels between `edges`, which may be unsorted or repeated."""
-    return row_rules(np.reshape(edges, (1, -1)), order)[1:]
+    edges, (nodes, weights) = np.unique(edges), legendre(order)
+    widths = (edges[1:] - edges[:-1])[:, None]
+    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
 
 
 def row_panels(edges: Floats) -> tuple[np.ndarray, Floats, Floats]:
@@ -49,8 +51,8 @@ def row_rules(edges: Floats, order: int) -> tuple[np.ndarray, Floats, Floats]:
 def around(centres: Floats, offsets: Floats) -> Floats:
     """Edges at each centre ± `offsets`, reaching no further than halfway to the next centre."""
     centres = np.unique(centres)
-    middles = np.r_[-np.inf, (centres[1:] + centres[:-1]) / 2, np.inf]
-    edges = centres[:, None] + np.r_[-offsets, 0, offsets]
+    middles = np.concatenate([[-np.inf], (centres[1:] + centres[:-1]) / 2, [np.inf]])
+    edges = centres[:, None] + np.concatenate([-offsets, [0], offsets])
     return np.asarray(np.clip(edges, middles[:-1, None], middles[1:, None]).ravel())
 
 

@@ -87,9 +87,11 @@ class MultiIndex(Channel):
         return np.asarray(slope + unknown @ (squares - slope) @ unknown)
 
     def error(self, q: Floats, variance: Floats) -> float:
-        means, weights, _ = clouds(self.directions, 4096, 1)
+        # Squared errors have heavier tails than error rates, and need a larger inner cloud.
+        outer, inner, widening = (4096, 512, 1.3) if self.discrete else (2048, 2048, 1.5)
+        means, weights, _ = clouds(self.directions, outer, 1, widening)
         omega = (square_root(q) @ means[0]).reshape(self.directions, -1, _BLOCK).swapaxes(0, 1)
-        points, masses, _ = clouds(self.directions, 512, _COPIES)
+        points, masses, _ = clouds(self.directions, inner, len(omega), widening)
         errors = _errors(self.law, self.real, omega, square_root(variance) @ points, masses)
         error = float(weights[0] @ np.ravel(errors))
         return (error if error > 1e-14 else 0.0) + self.noise_variance

@@ -135,9 +135,11 @@ class SingleIndex(Channel):
         if q < 1e-24 * v:
             return np.zeros(1), np.ones(1)
         edges = STANDARD_EDGES * q**0.5
-        offsets = np.r_[_WINDOW * v**0.5, gaussians.growing(30 * v**0.5, self.scale)]
+        offsets = np.append(_WINDOW * v**0.5, gaussians.growing(30 * v**0.5, self.scale))
         near = gaussians.around(self.features if features is None else features, offsets)
-        nodes, weights = gaussians.panel_rule(np.r_[edges, np.clip(near, *edges[[0, -1]])], order)
+        nodes, weights = gaussians.panel_rule(
+            np.append(edges, near.clip(edges[0], edges[-1])), order
+        )
         weights *= np.exp(log_normal(nodes, q))
         return nodes, weights / weights.sum()
 
@@ -145,8 +147,8 @@ class SingleIndex(Channel):
         """`posterior` as (label, node) arrays, for every value of a discrete label."""
         values = self.law.values
         if not self.slopes:
-            parts = stack(self.plateau_terms(np.zeros(len(self.flats)), omega, v))
-            logs, mean, variance = (part[:, None] for part in parts)
+            ends = (np.concatenate([[-np.inf], self.breaks, [np.inf]])[:, None] - omega) / v**0.5
+            logs, mean, variance = (part[:, None] for part in truncated(ends[:-1], ends[1:]))
             return mix((logs + self._plateau_logs.T[:, :, None], mean, variance))
         flat = self.posterior(np.repeat(values, len(omega)), np.tile(omega, len(values)), v, [])
         logs, mean, variance = (part.reshape(len(values), -1) for part in flat)
@@ -177,8 +179,10 @@ class SingleIndex(Channel):
             left, right = (logs[best[at], k] - logs[best[at + 1], k] for k in (at, at + 1))
             share = np.clip(left, 1e-300, 700) / np.clip(left - right, 2e-300, 1400)
             switches = omega[at] + share * (omega[at + 1] - omega[at])
-            omega, weights = self.mean_rule(q, v, 10, np.r_[self.features, switches])
-            logs = self.label_posteriors(omega, v)[0]
+            distances = np.abs(switches[:, None] - self.features).min(axis=1, initial=np.inf)
+            if distances.max() > 1e-9 * v**0.5:
+                omega, weights = self.mean_rule(q, v, 10, np.append(self.features, switches))
+                logs = self.label_posteriors(omega, v)[0]
         return float(np.exp(np.sort(logs, axis=0)[:-1]).sum(axis=0) @ weights)
 
 

@@ -194,7 +194,7 @@ class Curve(Solver):
 
         def residual(t: float) -> float:
             gap = self._point(t).log_alpha - target
-            return gap if abs(gap) > 1e-11 else 0.0
+            return gap if abs(gap) > 1e-10 else 0.0
 
         return self._point(brentq(residual, low, high, xtol=1e-11))
 
