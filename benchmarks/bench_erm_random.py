@@ -1,7 +1,7 @@
 """Random problems over the whole range: how many are solved, and whether any answer is wrong.
 
 Each answer is put back into the fixed-point equations, evaluated by a plain second method that
-shares no code with the library: closed-form or bisected proximal maps, on a dense trapezoid rule.
+shares no code with the library: proximal maps written out for each loss, on fixed panels.
 """
 
 import sys
@@ -9,7 +9,8 @@ import time
 from collections import Counter
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, ndtr
 
 import quenched as qn
 from benchmarks.timing import report
@@ -47,12 +48,15 @@ def draw(rng):
 def force(name, h, v):
     """g at the margin h, or at the residual h − 1."""
     if name == "logistic":
-        low, high = np.full_like(h, -745.0), np.zeros_like(h)
+        # Newton's method in u = ln g, from above the root of a convex increasing function.
+        u = np.minimum(log_expit(-h), np.log((np.abs(h) + abs(np.log(v)) + 1) / v))
         for _ in range(60):
-            middle = (low + high) / 2
-            above = np.exp(middle) > expit(-h - v * np.exp(middle))
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return np.exp(low)
+            eta = h + v * np.exp(u)
+            step = (u - log_expit(-eta)) / (1 + (eta - h) * expit(eta))
+            u -= step
+            if np.abs(step).max() < 1e-9:
+                break
+        return np.exp(u)
     bounds = {"hinge": (0, 1), "absolute": (-1, 1), "huber": (-DELTA, DELTA)}
     bounds |= {"square": (-np.inf, np.inf), "squared_hinge": (0, np.inf)}
     return np.clip((1 - h) / (v + (name not in ("hinge", "absolute"))), *bounds[name])
@@ -62,8 +66,8 @@ def averages(name, mean, deviation, v, chance=lambda x: (1, 0), window=(0, 1)):
     """E g, E g², −E g′ by parts, and E g·∂Z, for h ~ N(mean, deviation²) weighted by Z."""
     kinks = np.r_[1, 1 - v, 1 + v, 1 - DELTA * (1 + v), 1 + DELTA * (1 + v)]
     if name == "logistic":
-        kinks = (eta := np.arange(-30.0, 40)) - v * expit(-eta)
-    grid = np.linspace(-9, 9, 37)
+        kinks = (eta := np.arange(-30.0, 40, 1.5)) - v * expit(-eta)
+    grid = np.linspace(-9, 9, 19)
     edges = np.unique(
         np.clip(np.r_[grid, (kinks - mean) / deviation, window[0] + window[1] * grid], -9, 9)
     )
@@ -106,8 +110,6 @@ def channel(kind, name, problem, m, q, b, v):
 
 def violation(kind, name, problem, alpha, result):
     """The largest relative residual of the equations, after solving the one for V."""
-    from scipy.optimize import brentq
-
     m, q, b, ridge = float(result.m), float(result.q), float(result.bias), problem.ridge
     scale = problem.data.input_variance
 
