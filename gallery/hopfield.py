@@ -46,5 +46,10 @@ claim(
     f"m = {cold:.2f} at 0.99, {hot:g} at 1",
     cold > hot == 0,
 )
-capacity = classic.hopfield_capacity()
-claim("The capacity is about 0.14", f"{capacity:.7f}", abs(capacity - 0.14) < 0.005)
+below, above = runs.m.values[[4, 8]]
+claim(
+    "Retrieval ends at a finite load",
+    f"{classic.hopfield_capacity():.7f} at T = 0 and {classic.hopfield_capacity(0.2):.4f} at 0.2, "
+    f"where real networks keep an overlap of {below:.2f} at α = 0.1 and {above:.2f} at 0.18",
+    below > 0.9 and above < 0.5,
+)

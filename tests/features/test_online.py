@@ -215,3 +215,12 @@ def test_a_relu_committee_specialises_as_its_simulation_does():
     theory = qn.theory.online(*arguments, tolerance=3e-3)
     assert_agree(theory, qn.simulate.online(*arguments, d=400, seeds=16), NAMES)
     assert theory.m[-1, 0, 0] > 0.8
+
+
+def test_heavy_tailed_noise_needs_a_bounded_slope():
+    data = qn.data.Teacher(qn.links.linear, noise=qn.noise.Additive(lambda e: -jnp.log1p(e**2)))
+    with pytest.raises(qn.DivergenceError, match="no finite variance"):
+        qn.theory.online(qn.Problem(data, qn.losses.square), qn.optim.OnePass(0.3), 5)
+    arguments = qn.Problem(data, qn.losses.huber(1.0)), qn.optim.OnePass(0.3), 5
+    runs = qn.simulate.online(*arguments, d=300, seeds=12)
+    assert_agree(qn.theory.online(*arguments), runs, ["m", "q"])

@@ -25,7 +25,7 @@ class Findings(NamedTuple):
     degree_searched: int
 
 
-class Report(xr.Dataset):
+class Report(xr.Dataset):  # type: ignore[no-untyped-call]
     """A result that prints as prose."""
 
     __slots__ = ()

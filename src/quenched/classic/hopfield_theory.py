@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import brentq
 from scipy.optimize.elementwise import find_root
-from scipy.special import erf, xlogy
+from scipy.special import erf, softmax, xlogy
 from scipy.stats import binom
 
 from quenched.classic.grids import Grid, check_temperature
@@ -23,7 +23,8 @@ from quenched.support.checks import Floats
 
 # The trapezoid rule converges exponentially on both kinds of integrand below.
 _NODES = np.arange(-48, 49) / 3
-_NORMAL = np.exp(-((_NODES / 1.8) ** 2) / 2) / np.exp(-((_NODES / 1.8) ** 2) / 2).sum()
+_GAUSSIAN_NODES = np.arange(-25, 26) / 3
+_GAUSSIAN = softmax(-(_GAUSSIAN_NODES**2) / 2)
 _LOGISTIC = np.cosh(_NODES) ** -2 / np.sum(np.cosh(_NODES) ** -2)
 _TOLERANCES = {"xrtol": 1e-12, "xatol": 1e-300}
 _POINTS_AT_ONCE = 2048
@@ -127,7 +128,7 @@ def _solve(alpha: Floats, heat: Floats, edge: Floats, capacity: Floats) -> dict[
 
 
 def _state(m: Floats, noise: Floats, alpha: Floats, heat: Floats) -> dict[str, Any]:
-    spin = _averages(m, noise, heat)
+    spin = _averages(m, noise, heat, full=True)
     # At zero load the terms of the other patterns vanish, whatever their stiffness.
     stiffness = np.where(alpha > 0, 1 - spin.susceptibility, 1)
     others = alpha * (1 - spin.q / stiffness) + xlogy(alpha * heat, stiffness)
@@ -188,28 +189,30 @@ def _overlap(noise: Floats, heat: Floats) -> Floats:
     return m
 
 
-def _averages(m: Floats, noise: Floats, heat: Floats) -> _Spin:
+def _averages(m: Floats, noise: Floats, heat: Floats, full: bool = False) -> _Spin:
     """Sum over the narrower of the Gaussian noise and the thermal one, and integrate the other.
 
     The thermal noise is there since tanh(h/T) = E sign(h − Tx), where x has density sech²(x)/2.
+    Root searches do not need the last two averages, which are NaN unless `full`.
     """
-    heat, warm = np.maximum(heat, 1e-100), noise <= heat
-    warm |= noise == 0
-    values = np.empty((5, len(m)))
+    warm, heat = noise <= heat, np.maximum(heat, 1e-100)
+    values = np.full((5, len(m)), np.nan)
 
     t = heat[warm]
-    x = (m[warm, None] + noise[warm, None] * _NODES / 1.8) / t[:, None]
+    x = (m[warm] / t)[:, None] + (noise[warm] / t)[:, None] * _GAUSSIAN_NODES
     spins = np.tanh(x)
     slopes = 1 - spins**2
-    log_cosh = t * ((abs(x) - np.log1p(abs(spins)) + np.log(2)) @ _NORMAL)
-    susceptibility, replicon = slopes @ _NORMAL / t, slopes**2 @ _NORMAL / t
-    values[:, warm] = spins @ _NORMAL, spins**2 @ _NORMAL, susceptibility, log_cosh, replicon
+    values[:3, warm] = spins @ _GAUSSIAN, spins**2 @ _GAUSSIAN, slopes @ _GAUSSIAN / t
+    if full:
+        log_cosh = abs(x) - np.log1p(abs(spins)) + np.log(2)
+        values[3:, warm] = t * (log_cosh @ _GAUSSIAN), slopes**2 @ _GAUSSIAN / t
 
     t, width = heat[~warm], noise[~warm]
-    x = (m[~warm, None] - t[:, None] * _NODES) / width[:, None]
+    x = (m[~warm] / width)[:, None] - (t / width)[:, None] * _NODES
     spins, density = erf(x / np.sqrt(2)), np.sqrt(2 / np.pi) * np.exp(-(x**2) / 2)
     susceptibility = density @ _LOGISTIC / width
-    log_cosh = width * ((x * spins + density) @ _LOGISTIC)
-    replicon = density @ (_LOGISTIC / np.cosh(_NODES) ** 2) / width
-    values[:, ~warm] = spins @ _LOGISTIC, 1 - t * susceptibility, susceptibility, log_cosh, replicon
+    values[:3, ~warm] = spins @ _LOGISTIC, 1 - t * susceptibility, susceptibility
+    if full:
+        replicon = density @ (_LOGISTIC / np.cosh(_NODES) ** 2) / width
+        values[3:, ~warm] = width * ((x * spins + density) @ _LOGISTIC), replicon
     return _Spin(*values)

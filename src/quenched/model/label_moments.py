@@ -41,7 +41,7 @@ class OneStep(NamedTuple):
     bound_stderr: float
 
 
-def as_rows(link: Staged, directions: int) -> Rows:
+def as_rows(link: Any, directions: int) -> Rows:
     """A staged link on rows of fields, with its outputs as columns."""
     return _in_chunks(lambda z: evaluate(link, z if directions > 1 else z[:, 0]))
 
@@ -53,11 +53,9 @@ def prepare_one_step(
     staged = stage("activation", activation, ((),))
     if staged.program.output_shape:
         raise ValueError("activation must return one number.")
-    numbers = (
-        checks.number("width_ratio", width_ratio, above=0),
-        checks.number("learning_rate", learning_rate, at_least=0),
-        checks.number("ridge", ridge, above=0),
-    )
+    width_ratio = checks.number("width_ratio", width_ratio, above=0)
+    learning_rate = checks.number("learning_rate", learning_rate, at_least=0)
+    ridge = checks.number("ridge", ridge, above=0)
     slopes = expand(_in_chunks(lambda h: np.asarray(_slope(staged, h[:, 0]))), 1, 0)
     if slopes.mean_square == 0:
         raise UnsupportedError(
@@ -72,7 +70,9 @@ def prepare_one_step(
     series = expand(as_rows(staged, 1), 1, 1)
     linear = abs(series.coefficients[1, 0]) > 100 * series.stderr[1, 0]
     moments = _label_moments(data, learns=bool(mean_slope or linear))
-    return OneStep(data, staged, *numbers, mean_slope, slopes.mean_square, *moments)
+    return OneStep(
+        data, staged, width_ratio, learning_rate, ridge, mean_slope, slopes.mean_square, *moments
+    )
 
 
 def _check_teacher(data: Any) -> None:

@@ -7,7 +7,7 @@ through scrambled Sobol points if not, as at a jump that is oblique to the axes.
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -280,8 +280,8 @@ def _scramble(
     for start in range(0, points, 2048):
         chunk = slice(start, start + 2048)
         table = polynomials(z[:, chunk], degree)
-        left = math.prod(table[powers, i] for i, powers in enumerate(first.T))
-        right = math.prod(table[powers, split + i] for i, powers in enumerate(second.T))
+        left: Any = math.prod(table[powers, i] for i, powers in enumerate(first.T))
+        right: Any = math.prod(table[powers, split + i] for i, powers in enumerate(second.T))
         for k, total in enumerate(sums):
             block = left[starts[k] : starts[k + 1], None] * weighted[:, chunk]
             total += block.reshape(len(total), -1) @ right[: counts[k]].T

@@ -99,7 +99,7 @@ def _run(step: OneStep, d: int, width: int, n: int, rng: np.random.Generator) ->
     world = make_world(step.data, d, rng)
     before = rng.standard_normal((d, width))
     before *= np.sqrt(d) / np.linalg.norm(before, axis=0)
-    signs = (-1.0) ** np.arange(width)
+    signs = np.where(np.arange(width) % 2, -1.0, 1.0)
     after = before - step.learning_rate * signs * _gradient(step, world, before, signs, n, rng)
     aligned = signs * after
     m, q = aligned.mean(axis=1) @ world.teacher / d, np.mean(after**2)
@@ -181,4 +181,4 @@ def _readout_errors(
 @jax.jit
 def _activate(activation: Staged, h: Array) -> tuple[Array, Array]:
     both = jax.value_and_grad(lambda x: jnp.asarray(activation(x), h.dtype))
-    return jax.vmap(jax.vmap(both))(h)  # type: ignore[no-any-return]
+    return jax.vmap(jax.vmap(both))(h)

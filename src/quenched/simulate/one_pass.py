@@ -118,7 +118,7 @@ def _train(
     state = network, jax.tree.map(np.zeros_like, network)
     on_device, kept, seen = jax.device_put(problem), [], 0
     batch: Any = None
-    for stop in stops:
+    for stop in stops.tolist():
         while seen < stop:
             first = seen % block
             if first == 0:

@@ -3,13 +3,15 @@
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from quenched.model.noise import AddedNoise
+from quenched.model.noise import AddedNoise, Additive
 from quenched.model.problem import Problem
 from quenched.numerics.lattice import lattice
 from quenched.support.checks import Floats
+from quenched.support.errors import DivergenceError
 
 
 class Samples(NamedTuple):
@@ -63,6 +65,25 @@ def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samp
     )
 
 
+def require_finite_kicks(problem: Problem) -> None:
+    """Refuse noise so heavy that E[g²] is infinite, which a finite set of points would hide."""
+    noise = getattr(problem.data, "noise", None)
+    if not isinstance(noise, Additive) or np.isfinite(noise.moments()[1]):
+        return
+    edges, mass = noise.table()
+    errors, mass = edges[32::64], mass.reshape(-1, 64).sum(axis=1)
+    labels = np.multiply.outer(errors, np.ones(problem.data.label_shape))
+    slopes = jax.vmap(jax.grad(problem.sample_loss), (None, 0, None))(
+        np.full(problem.units, 0.3), labels, problem.network.initial_readout()
+    )
+    squares = mass * np.asarray(jax.numpy.sum(slopes**2, axis=1))
+    if not squares[abs(errors) > 1e8].sum() <= 1e-3 * squares.sum() < np.inf:
+        raise DivergenceError(
+            "Under this noise the gradient has no finite variance, so the weights diverge at "
+            "once. Use a loss with a bounded slope, such as losses.huber(1.0)."
+        )
+
+
 def _mirrors(problem: Problem, root: Floats) -> list[Floats]:
     """The identity and, if the label is even in some directions, the signs that flip them.
 
@@ -94,7 +115,7 @@ def _match_moments(weights: Floats, variables: list[Floats]) -> Floats:
     """The nearest weights under which the variables have mean 0 and covariance I exactly."""
     rows = np.array([np.ones_like(weights), *variables])
     first, second = np.triu_indices(len(rows))
-    weights = weights / weights.sum()
+    weights = weights / float(weights.sum())
     if len(weights) < 8 * len(first):
         return weights
     products = rows[first] * rows[second]

@@ -25,7 +25,7 @@ from quenched.support.errors import (
     warn,
 )
 from quenched.support.progress import progress
-from quenched.theory.features.fresh_samples import draw_samples
+from quenched.theory.features.fresh_samples import draw_samples, require_finite_kicks
 from quenched.theory.features.overlap_flow import Flow, State
 
 MAX_UNITS = 16
@@ -59,6 +59,7 @@ def online(
             "simulate.online takes any number."
         )
     times, staged = np.unique(alpha), problem.staged()
+    require_finite_kicks(staged)
     rate = _rate_of(optimizer, times[-1])
     points = SIZES[0]
     while True:
