@@ -153,6 +153,13 @@ def test_a_huge_ridge_gives_hebbs_direction_and_the_bayes_error():
         assert_allclose(curve.test_error, bayes, rtol=1e-7)
 
 
+def test_an_undetermined_bias_does_not_depend_on_the_points_before():
+    shares = [0.45, 0.5, 0.55, 0.5]
+    curve = erm(Problem(TwoClusters(1, shares), losses.hinge, ridge=1e5, bias=True), 2)
+    assert_allclose(curve.bias, [-1, 0, 1, 0], atol=1e-4)
+    assert_allclose(curve.test_error[1::2], ndtr(-np.sqrt(2 / 3)), rtol=1e-8)
+
+
 def test_hebb_reaches_the_bayes_error_on_unequal_clusters():
     assert_allclose(qn.theory.hebb(TwoClusters(1, 0.2), 2).test_error, 0.140918430799, rtol=1e-9)
 
@@ -290,3 +297,8 @@ def test_non_convex_problems_are_refused(problem):
 def test_what_is_not_solved_is_refused(problem):
     with pytest.raises(qn.UnsupportedError, match=r"simulate\.erm"):
         erm(problem, 2)
+
+
+def test_a_teacher_with_one_label_is_refused():
+    with pytest.raises(qn.UnsupportedError, match="same label"):
+        erm(Problem(Teacher(lambda z: jnp.sign(z * z + 1)), losses.logistic, ridge=1, bias=True), 2)

@@ -110,11 +110,15 @@ class Equations:
         forces = channel.forces(fields)
         if not (self.model.free_bias and channel.feels_bias):
             return forces
+
+        def is_balanced(forces: Forces) -> bool:
+            return bool(abs(forces.pull) <= channel.noise / 10 * forces.noise[-1] ** 0.5)
+
         bias, low, high, last = fields.bias, -math.inf, math.inf, math.inf
         width = stride = fields.variance[-1] ** 0.5
         for _ in range(200):
             pull = forces.pull
-            if not abs(pull) > channel.noise / 10 * forces.noise[-1] ** 0.5:
+            if is_balanced(forces) or math.isnan(pull):
                 break
             low, high = (bias, high) if pull > 0 else (low, bias)
             step = pull / max(forces.stiffness[-1], _TINY)
@@ -132,6 +136,11 @@ class Equations:
                     "The loss falls for ever as the bias grows, as it does when all labels are "
                     "the same. Use bias=False, or a loss that is bounded below."
                 )
+        if bias and forces.stiffness[-1] * abs(bias) < 1e-2 * forces.noise[-1] ** 0.5:
+            # Between two kinks a whole interval may do. Take zero then, whatever came before.
+            centred = channel.forces(fields._replace(bias=0.0))
+            if is_balanced(centred):
+                bias, forces = 0.0, centred
         if math.isfinite(forces.pull):
             self.bias = bias
         return forces

@@ -13,6 +13,7 @@ from quenched.model.teacher import Teacher
 from quenched.numerics.breaks import Trace, trace
 from quenched.numerics.quadrature import integrate, normal_density, panel_rule
 from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.gate import Steps
 from quenched.theory.statics.lines import Lines
 from quenched.theory.statics.scalar import BINARY, LineChannel, Nested, Outer, Staircase
@@ -70,6 +71,11 @@ def _binary_channel(
         if not len(thresholds):
             thresholds, clean = np.zeros(1), np.tile(clean, 2)
         steps = Steps(thresholds, chance_positive(teacher, clean), 0 * thresholds)
+        if (steps.levels == 0).all() or (steps.levels == 1).all():
+            raise UnsupportedError(
+                "The teacher gives every sample the same label, so there is nothing to learn. "
+                "Check that the link changes sign where its field is of order 1."
+            )
         return Staircase(lines, norm, steps)
     if line is not None:
         return Staircase(lines, norm, _logistic_steps(*line))
