@@ -1,4 +1,4 @@
-"""Bayes-optimal theory and message passing, beside the usual damped iteration on SciPy's quad."""
+"""Bayes-optimal theory and message passing, beside plain iteration on SciPy's quad."""
 
 import jax.numpy as jnp
 import numpy as np
