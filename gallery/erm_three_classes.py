@@ -7,8 +7,8 @@ import quenched as qn
 
 axes = panels(2, 2)
 teacher = qn.data.Teacher(qn.links.argmax, directions=3)
-alpha, few = np.linspace(0.25, 6, size(24, 96)), np.array([0.5, 1.5, 3, 5])
-large = np.geomspace(1, 1e3, 10)
+alpha, few = np.linspace(0.5, 6, size(12, 96)), np.array([0.5, 1.5, 3, 5])
+large = np.geomspace(1, 1e3, 7)
 bayes, far = (qn.theory.bayes(teacher, grid).test_error.values for grid in (alpha, large))
 axes[0].plot(alpha, bayes, "k--", label="Bayes")
 axes[1].loglog(large, far, "k--", label="Bayes")
@@ -27,7 +27,7 @@ for loss, tuned, ax in [(qn.losses.cross_entropy, 0.01, axes[2]), (qn.losses.squ
         problem = qn.Problem(teacher, loss, ridge=ridge)
         errors = qn.theory.erm(problem, alpha).test_error.values
         (line,) = axes[0].plot(alpha, errors, label=f"{name}, λ = {ridge:g}")
-        runs = qn.simulate.erm(problem, few, d=size(100, 1000), seeds=size(4, 250))
+        runs = qn.simulate.erm(problem, few, d=size(60, 1000), seeds=size(4, 250))
         axes[0].errorbar(
             few, runs.test_error, runs.test_error_stderr, fmt="o", ms=3, color=line.get_color()
         )
@@ -49,8 +49,8 @@ for loss, tuned, ax in [(qn.losses.cross_entropy, 0.01, axes[2]), (qn.losses.squ
         abs(exponent(errors) - 0.5) < 0.05,
     )
 
-    ridges = np.geomspace(1e-3, 100, 16)
-    for value in (1, 2, 3, 5):
+    ridges = np.geomspace(1e-3, 100, size(11, 41))
+    for value in size((2, 5), (1, 2, 3, 5)):
         curve = qn.theory.erm(qn.Problem(teacher, loss, ridge=ridges), value)
         ax.semilogx(ridges, curve.test_error, label=f"α = {value}")
     best = qn.tune(qn.Problem(teacher, loss), "ridge", [2, 5]).ridge.values
