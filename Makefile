@@ -16,6 +16,7 @@ check: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --quiet
 
 # `make bench ONLY=training` runs one file of benchmarks/.
 bench: $(VENV)/.development

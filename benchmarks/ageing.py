@@ -53,7 +53,7 @@ def main():
         show(f"theory {effort}", theory)
         doubled = at_effort(optimizer, start, 2 * effort["particles"], 2 * effort["poles"])
         show("doubled", doubled, theory)
-        for d, seeds in ((250, 16), (500, 12), (1000, 8)):
+        for d, seeds in ((100, 8), (300, 8), (1000, 8)):
             runs = qn.simulate.training(PROBLEM, optimizer, 2, STEPS, start, d=d, seeds=seeds)
             show(f"d = {d}", runs, theory)
 

@@ -31,7 +31,11 @@ def cost(name, overlap, runs):
     curves = np.array([overlap(seed) for seed in range(runs)])
     each = (time.process_time() - start) / runs
     spread = curves.std(axis=0, ddof=1).max()
-    report(f"{name}: one run (m ends at {curves[:, -1].mean():.3f} ± {spread:.2g})", each, "CPU s")
+    report(
+        f"{name}: one run (m ends at {curves[:, -1].mean():.3f}, spread {spread:.2g})",
+        each,
+        "CPU s",
+    )
     report(f"{name}: cost for 1e-3", each * (spread / 1e-3) ** 2, "CPU s")
     return each * (spread / 1e-3) ** 2
 

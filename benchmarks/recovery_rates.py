@@ -1,7 +1,7 @@
 """How often GD, SGD and persistent SGD recover the teacher in sign retrieval.
 
-The setting is that of section 2.4 of Mignacco's thesis. At 20 seeds it takes about half an hour
-of one core, so `make bench` leaves it out: run `python -m benchmarks.recovery_rates [SEEDS]`.
+The setting is that of section 2.4 of Mignacco's thesis. At 20 seeds it takes about an hour of
+one core, so `make bench` leaves it out: `python -m benchmarks.recovery_rates [SEEDS [OPTIMIZER]]`.
 """
 
 import sys
@@ -18,6 +18,8 @@ optimizers = [
 ]
 seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 20
 for optimizer in optimizers:
+    if sys.argv[2:] and type(optimizer).__name__ not in sys.argv[2:]:
+        continue
     # Without noise, a run that has come to rest in a local minimum never leaves it.
     at_rest = 1e-5 if isinstance(optimizer, qn.optim.GD) else None
     runs = qn.simulate.training(

@@ -21,6 +21,7 @@ from .model.problem import Problem as Problem
 from .results.comparison import compare as compare
 from .results.files import load as load
 from .results.files import save as save
+from .results.literature import citations as citations
 from .results.plots import plot as plot
 from .support.errors import ConvergenceError as ConvergenceError
 from .support.errors import DivergenceError as DivergenceError

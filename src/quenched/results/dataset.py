@@ -22,7 +22,7 @@ MODEL_DIMENSIONS = {
     "q": ("unit", "other_unit"),
     "bias": ("unit",),
 }
-_LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "seed")
+_LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "label", "seed")
 _USUAL_ABSCISSAE = ("step", "iteration", "alpha", "n")
 _HEADLINES = ("m", "q", "test_error", "train_loss", "test_mse", "weight_mse", "free_entropy")
 

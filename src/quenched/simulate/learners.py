@@ -39,40 +39,39 @@ class Learners:
         self.readout = np.stack([problem.network.initial_readout()] * copies)
         self._velocity = Gradient(*map(np.zeros_like, (self.weights, self.bias, self.readout)))
         self._field = rng.choice(np.float32([-1, 1]), start.shape if len(waiting) else 0)
+        self._plan = np.transpose(training.plan)
         self._forces = np.array([training.force(step) for step in waiting])
         self._inside = rng.random((training.replicas, n)) < training.optimizer.fraction
         # Padding to a power of two keeps a new alpha or d from compiling anew.
         padded = max(1 << (n - 1).bit_length(), 4096)
-        self._h = np.zeros((copies, problem.units, padded), np.float32)
-        self._batch = np.zeros((copies, padded), bool)
-        self._real = jax.device_put((np.arange(padded) < n).astype(np.float32))
+        # One array, with the batch as its last row, since each argument of a call costs time.
+        self._fields = np.zeros((copies, problem.units + 1, padded), np.float32)
         leaves, self._structure = jax.tree.flatten(problem.for_samples())
-        self._numbers = jax.device_put(leaves)
+        self._fixed = jax.device_put((leaves, (np.arange(padded) < n).astype(np.float32)))
+        self._readout: Any = self.readout
+        if not problem.network.train_readout:
+            self._readout = jax.device_put(self.readout)
 
     def use(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        padding = [(0, self._h.shape[2] - self._n)] + [(0, 0)] * (inputs.labels.ndim - 1)
+        padding = [(0, self._fields.shape[2] - self._n)] + [(0, 0)] * (inputs.labels.ndim - 1)
         self._labels = jnp.asarray(np.pad(inputs.labels, padding, "edge").T.astype(np.float32))
 
     def evaluate(self) -> tuple[Floats, Gradient]:
         """Each copy's mean loss, error and share of samples with a gradient; and its gradient."""
         problem, n, (copies, units, width) = self._training.problem, self._n, self.weights.shape
-        fields = self._inputs.forward(self.weights.reshape(-1, width))
-        self._h[:, :, :n] = fields.reshape(copies, units, n)
-        self._h[:, :, n:] = self._h[:, :, n - 1 : n]
+        h = self._fields[:, :units, :n]
+        h[:] = self._inputs.forward(self.weights.reshape(-1, width)).reshape(h.shape)
         if problem.bias:
-            self._h += self.bias[:, :, None].astype(np.float32)
-        self._batch[:, :n] = self._inside[self._source]
-        packed = _slopes(
-            self._structure,
-            self._numbers,
-            self._h,
-            self._labels,
-            self.readout,
-            self._batch,
-            self._real,
+            h += self.bias[:, :, None].astype(np.float32)
+        self._fields[:, units, :n] = self._inside[self._source]
+        arguments = *self._fixed, self._fields, self._labels, self._readout
+        packed = np.asarray(_slopes(self._structure, *arguments))
+        size = units * self._fields.shape[2]
+        slopes, sums = (
+            packed[:, :size].reshape(copies, units, -1)[:, :, :n],
+            packed[:, size:].astype(float),
         )
-        slopes, sums = np.asarray(packed[0])[:, :, :n], np.asarray(packed[1], float)
         pull = self._inputs.backward(slopes.reshape(-1, n)).reshape(copies, units, width)
         if problem.ridge:
             pull += np.float32(problem.ridge) * self.weights
@@ -81,7 +80,7 @@ class Learners:
 
     def update(self, step: int, gradient: Gradient, d: int) -> None:
         training, problem = self._training, self._training.problem
-        rate, temperature, enter, stay = (float(values[step]) for values in training.plan)
+        rate, temperature, enter, stay = self._plan[step].tolist()
         kicked, pushed = self._perturbed()
         if len(self._forces):
             forces = self._forces * (training.waiting_steps <= step)
@@ -124,15 +123,9 @@ class Learners:
 
 @jit_loop(static_argnums=0)
 def _slopes(
-    structure: Any,
-    numbers: list[Array],
-    h: Array,
-    labels: Array,
-    readouts: Array,
-    batch: Array,
-    real: Array,
-) -> tuple[Array, Array]:
-    """∂loss/∂h on the batch, and sums: loss, error, support, bias and readout gradients.
+    structure: Any, numbers: list[Array], real: Array, fields: Array, labels: Array, readouts: Array
+) -> Array:
+    """∂loss/∂h on the batch, then sums: loss, error, support, bias and readout gradients.
 
     The problem comes flattened, since flattening it at every step would cost more than the rest.
     """
@@ -143,12 +136,14 @@ def _slopes(
         error, moves = problem.sample_error(h, label, readout), jnp.any(slopes[0] != 0)
         return jnp.stack([loss, error, moves]).astype(h.dtype), slopes[0], slopes[1].ravel()
 
-    def of_copy(h: Array, readout: Array, batch: Array) -> tuple[Array, Array]:
+    def of_copy(copy: tuple[Array, Array]) -> Array:
+        h, batch, readout = copy[0][:-1], copy[0][-1] > 0, copy[1].astype(jnp.float32)
         over_samples = jax.vmap(of_sample, in_axes=(-1, -1, None), out_axes=-1)
-        metrics, slopes, readout_slopes = over_samples(h, labels, readout.astype(h.dtype))
+        metrics, slopes, readout_slopes = over_samples(h, labels, readout)
         slopes = jnp.where(batch, slopes, 0)
-        terms = [metrics, slopes, jnp.where(batch, readout_slopes, 0)]
-        return slopes, jnp.concatenate(terms) @ real
+        terms = [jnp.where(real > 0, metrics, 0), slopes, jnp.where(batch, readout_slopes, 0)]
+        return jnp.append(slopes, jnp.concatenate(terms) @ real)
 
-    slopes, sums = jax.lax.map(lambda copy: of_copy(*copy), (h, readouts, batch))
-    return slopes, sums
+    if len(fields) == 1:
+        return of_copy((fields[0], readouts[0]))[None]
+    return jnp.asarray(jax.lax.map(of_copy, (fields, readouts)))

@@ -1,5 +1,6 @@
 """One seed of a training run: draw the data, train, and measure every step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def trajectory(setup: Setup, index: int, advance: Callable[[float], None]) -> di
             averages = averages[: training.replicas]
             stopped = _should_stop(setup, averages, learners, gradient.weights)
             last = stopped or step == training.steps
-            if log.add(learners, averages) or last or not np.isfinite(averages).all():
+            if log.add(learners, averages) or last or not math.isfinite(averages[0, 0]):
                 advance(log.flush())
             if last:
                 break

@@ -50,9 +50,14 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
 
 def starting_layout(process: Process) -> Layout:
     """The small scrambles need several particles for each slot, and more as alpha grows."""
-    layout = process.layout(_FEWEST_PARTICLES, default_poles(process.training.steps))
+    training = process.training
+    layout = process.layout(_FEWEST_PARTICLES, default_poles(training.steps))
     wanted = COARSENING * layout.slots * max(4 * process.alpha, 12)
-    return replace(layout, particles=min(max(power_of_two_above(wanted), layout.particles), 2**16))
+    particles = min(max(power_of_two_above(wanted), _FEWEST_PARTICLES), 2**16)
+    # With no noise to sample, a short run draws all it needs from the Sobol net.
+    quiet = layout.batches == "full" and not training.plan.temperature.any()
+    short = layout.poles == default_poles(0)
+    return replace(layout, particles=particles // 2 if quiet and short else particles)
 
 
 def _better_layout(

@@ -18,7 +18,7 @@ from quenched.support.threads import in_threads
 from quenched.theory.dynamics.layout import Layout
 from quenched.theory.dynamics.scramble import Curves, Process, run, with_test_metrics
 
-FEWEST_SCRAMBLES = 8
+FEWEST_SCRAMBLES = 6
 COARSENING = 8
 SMOOTH = ("m", "q", "train_loss", "distance")
 """The curves on which compression is checked. The others are too noisy to show it."""

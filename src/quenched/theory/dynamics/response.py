@@ -18,12 +18,13 @@ from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.theory.dynamics import adjoint
-from quenched.theory.dynamics.estimate import FEWEST_SCRAMBLES, Tally
+from quenched.theory.dynamics.estimate import Tally
 from quenched.theory.dynamics.layout import Layout
 from quenched.theory.dynamics.scramble import Curves, Probe, Process, chunks
 
 MAX_ADJOINT_STEPS = 1500
 MAX_PROBES = 16
+_SCRAMBLES = 8
 
 
 def choose_method(training: Training) -> Callable[[Process, Layout, int], Iterator[Curves]]:
@@ -69,7 +70,7 @@ def _by_adjoint(process: Process, layout: Layout, seed: int) -> Iterator[Curves]
             done += len(chunk.observed.norms)
         return np.concatenate(curvatures), np.concatenate(norms)
 
-    records = in_threads(functools.partial(record, index) for index in range(FEWEST_SCRAMBLES))
+    records = in_threads(functools.partial(record, index) for index in range(_SCRAMBLES))
     curvatures, norms = map(np.stack, zip(*records, strict=True))
     if layout.fresh:
         # No sample is seen twice, so only the mean curvature acts.
@@ -91,7 +92,7 @@ def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
     for step in waiting:
         force = training.force(step)
         probes.append((Probe(force * (clock >= step), 0.0 * clock), force))
-    work = FEWEST_SCRAMBLES * len(probes) * (training.steps + 1) * layout.work_per_step
+    work = _SCRAMBLES * len(probes) * (training.steps + 1) * layout.work_per_step
     with progress("Measuring the response", work) as advance:
 
         @float64
@@ -100,7 +101,7 @@ def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
             pieces = chunks(process, layout, layout.poles, rng, advance, probe)
             return np.concatenate([chunk.observed.displacement for chunk in pieces]) / size
 
-        for index in range(FEWEST_SCRAMBLES):
+        for index in range(_SCRAMBLES):
             tasks = (functools.partial(measure, index, *probe) for probe in probes)
             kick, force = np.split(np.stack(list(in_threads(tasks, layout.bytes_per_run))), 2)
             yield {"response": kick.T, "integrated_response": force.T}

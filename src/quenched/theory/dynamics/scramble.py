@@ -1,5 +1,6 @@
 """One scramble from start to end: set the kernel up, drive it, and read what it observed."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ class Process:
     free_m: Floats
     free_bias: bool
 
-    @property
+    @functools.cached_property
     def root(self) -> Floats:
         """The symmetric square root of the teacher's Gram matrix."""
         values, vectors = np.linalg.eigh(self.training.problem.data.gram())

@@ -1,0 +1,88 @@
+"""The papers that a result rests on."""
+
+import json
+
+import xarray as xr
+
+from quenched.results.dataset import record_of
+from quenched.support import checks
+
+_MIXTURES = (
+    "Mignacco, Krzakala, Lu and Zdeborová, The role of regularization in classification of "
+    "high-dimensional noisy Gaussian mixture, ICML (2020)"
+)
+_CLASSES = (
+    "Cornacchia, Mignacco, Veiga, Gerbelot, Loureiro and Zdeborová, Learning curves for the "
+    "multi-class teacher-student perceptron, arXiv:2203.12094"
+)
+_PERCEPTRONS = (
+    "Aubin, Krzakala, Lu and Zdeborová, Generalization error in high-dimensional perceptrons: "
+    "approaching Bayes error with convex optimization, NeurIPS (2020)"
+)
+_FEATURES = (
+    "Gerace, Loureiro, Krzakala, Mézard and Zdeborová, Generalisation error in learning with "
+    "random features and the hidden manifold model, ICML (2020)"
+)
+_DYNAMICS = (
+    "Mignacco, Krzakala, Urbani and Zdeborová, Dynamical mean-field theory for stochastic "
+    "gradient descent in Gaussian mixture classification, NeurIPS (2020)"
+)
+_NOISE = (
+    "Mignacco and Urbani, The effective noise of stochastic gradient descent, J. Stat. Mech. (2022)"
+)
+_RETRIEVAL = (
+    "Mignacco, Urbani and Zdeborová, Stochasticity helps to navigate rough landscapes, Machine "
+    "Learning: Science and Technology 2, 035029 (2021)"
+)
+_OPTIMAL = (
+    "Barbier, Krzakala, Macris, Miolane and Zdeborová, Optimal errors and phase transitions in "
+    "high-dimensional generalized linear models, PNAS 116, 5451 (2019)"
+)
+_MESSAGES = (
+    "Rangan, Generalized approximate message passing for estimation with random linear mixing, "
+    "ISIT (2011)"
+)
+_ONLINE = (
+    "Saad and Solla, On-line learning in soft committee machines, Phys. Rev. E 52, 4225 (1995)"
+)
+_HOPFIELD = (
+    "Amit, Gutfreund and Sompolinsky, Storing infinite numbers of patterns in a spin-glass model "
+    "of neural networks, Phys. Rev. Lett. 55, 1530 (1985)"
+)
+_GARDNER = "Gardner, The space of interactions in neural network models, J. Phys. A 21, 257 (1988)"
+_COVER = "Cover, IEEE Transactions on Electronic Computers, 326 (1965)"
+_GLASS = "Cugliandolo and Kurchan, Phys. Rev. Lett. 71, 173 (1993)"
+_TUTORIAL = "Loureiro, Wonders of high-dimensions: the maths and physics of ML (tutorial)"
+
+# A paper is cited if the question starts with the first entry and the record holds the second.
+_RULES = [
+    ("training", "", _DYNAMICS),
+    ("training", '"replicas": 2', _NOISE),
+    ("training", '"intensity"', _RETRIEVAL),
+    ("effective_temperature", "", _NOISE),
+    (("erm", "hebb", "bayes"), 'Clusters"', _MIXTURES),
+    ("erm", '"Teacher"', _PERCEPTRONS),
+    ("erm", '"RandomFeatures"', _FEATURES),
+    (("erm", "bayes", "amp"), '"argmax"', _CLASSES),
+    (("bayes", "amp"), '"Teacher"', _OPTIMAL),
+    ("amp", "", _MESSAGES),
+    ("online", "", _ONLINE),
+    ("hopfield", "", _HOPFIELD),
+    ("gardner", "", _GARDNER),
+    ("cover", "", _COVER),
+    ("pspin", "", _GLASS),
+]
+
+
+def citations(result: xr.Dataset) -> list[str]:
+    """The papers to cite for `result`; where no one paper is its source, the tutorial that is."""
+    record = record_of(checks.instance("result", result, xr.Dataset, "the result of theory.erm"))
+    if "question" not in record:
+        raise ValueError("result has lost its record, as happens in arithmetic. Pass the original.")
+    text = json.dumps(record)
+    papers = [
+        paper
+        for questions, mention, paper in _RULES
+        if record["question"].startswith(questions) and mention in text
+    ]
+    return papers or [_TUTORIAL]

@@ -1,0 +1,55 @@
+"""The public surface is a promise, so a change to it has to be made here too, on purpose."""
+
+import inspect
+import re
+import types
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import quenched as qn
+
+HERE = Path(__file__).parent
+
+
+def public(module=qn, prefix=""):
+    for name in module.__all__:
+        item = getattr(module, name)
+        if isinstance(item, types.ModuleType):
+            yield from public(item, f"{prefix}{name}.")
+        elif callable(item):
+            yield prefix + name, item
+
+
+def signature(item):
+    if isinstance(item, type) and issubclass(item, Exception):
+        return f": {', '.join(base.__name__ for base in item.__bases__)}"
+    plain = [p.replace(annotation=p.empty) for p in inspect.signature(item).parameters.values()]
+    return re.sub(r"<[^<>]*function (\w+)[^<>]*>+", r"\1", str(inspect.Signature(plain)))
+
+
+def listing():
+    return "".join(f"{name}{signature(item)}\n" for name, item in public())
+
+
+def test_names_and_signatures_are_pinned():
+    assert listing() == (HERE / "interface.txt").read_text("utf-8")
+
+
+def test_the_manual_lists_every_public_name():
+    page = (HERE.parent / "docs" / "interface.md").read_text("utf-8")
+    missing = [name for name, _ in public() if not re.search(rf"[`.]{name.split('.')[-1]}\b", page)]
+    assert not missing
+
+
+@pytest.mark.parametrize("suffix", ["nc", "csv"])
+def test_files_of_format_version_1_open_whole(suffix):
+    result = qn.load(HERE / "fixtures" / f"format_1.{suffix}")
+    assert dict(result.sizes) == {"step": 4}
+    assert result.time.values.tolist() == [0, 0.2, 0.4, 0.6]
+    assert float(result.m[1]) == pytest.approx(0.06, abs=1e-4)
+    assert result.status == "ok"
+    assert len(result.data_vars) == 17
+    assert "Dynamical mean-field theory" in qn.citations(result)[0]
+    xr.testing.assert_identical(result, qn.load(HERE / "fixtures" / "format_1.nc"))
