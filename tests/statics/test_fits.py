@@ -51,7 +51,7 @@ TIGHT = {"tol": 1e-12, "max_iter": 100_000}
         ),
         (
             Problem(CLUSTERS, losses.squared_hinge, ridge=0.5),
-            svm.LinearSVC(C=1, fit_intercept=False, dual=True, **TIGHT),
+            svm.LinearSVC(C=1, fit_intercept=False, dual=True, random_state=0, **TIGHT),
         ),
         (
             Problem(Teacher(links.argmax, 4), losses.cross_entropy, ridge=0.1, bias=True),

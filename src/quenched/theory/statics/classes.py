@@ -7,7 +7,7 @@ outputs, as the cross-entropy does, leaves the second sector empty.
 
 import copy
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -148,7 +148,7 @@ class SampledClasses(Symmetric, Sampled):
         fresh = not fields.response[0]
         targets = self.draw.mean_labels if fresh else nodes.labels
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
-        error = (_margins(point, nodes.labels) < 0) @ nodes.weights
+        error: Any = (_margins(point, nodes.labels) < 0) @ nodes.weights
         if fresh and self.argmax:
             flips = getattr(self.teacher.noise, "probability", 0.0)
             same = _same_winner(self.size, fields.m[0, 0], fields.spread[0])
