@@ -253,6 +253,7 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
     """P(each lead + ξ > 0), for one ξ or two with correlation 1/2, and its gradient."""
     if len(leads) == 1:
         return ndtr(leads[0]), normal_density(leads)
+    leads = np.where(leads == 0, 1e-100, leads)
     others = (leads[::-1] - leads / 2) / 0.75**0.5
     return _both_below(leads, others), normal_density(leads) * ndtr(others)
 
@@ -269,11 +270,10 @@ def _same_winner(size: int, m: float, spread: float) -> float:
 
 
 def _both_below(bounds: Floats, others: Floats) -> Floats:
-    """The bivariate normal distribution function, by Owen's formula.
+    """The bivariate normal distribution function, by Owen's formula, at non-zero bounds.
 
     `others` is each bound's partner, in standard scores given that bound.
     """
-    bounds = np.where(bounds == 0, 1e-100, bounds)
     halves = ndtr(bounds) / 2 - owens_t(bounds, others / bounds)
     return np.asarray(np.maximum(halves.sum(axis=0) - (bounds[0] * bounds[1] < 0) / 2, 0))
 
