@@ -105,13 +105,13 @@ def test_a_teacher_whose_directions_are_correlated():
 def test_only_a_reused_batch_learns_the_third_hermite_polynomial():
     teacher = data.Teacher(lambda z: z**3 - 3 * z)
     problem = qn.Problem(teacher, losses.square, networks.TwoLayer(jax.nn.relu, [1.0]))
-    size = {"d": 600, "seeds": 16}
-    for optimizer in (optim.FreshBatches(0.4), optim.GD(0.4)):
-        theory = qn.theory.training(problem, optimizer, 2.5, 3, tolerance=0.03)
-        runs = qn.simulate.training(problem, optimizer, 2.5, 3, **size)
+    size = {"d": 40_000, "seeds": 16, "matrix_free": True}
+    for optimizer in (optim.FreshBatches(0.1), optim.GD(0.1)):
+        theory = qn.theory.training(problem, optimizer, 4, 3, tolerance=0.01)
+        runs = qn.simulate.training(problem, optimizer, 4, 3, **size)
         assert_agree(theory, runs, ["m"])
         for result in (theory, runs):
-            learnt = abs(result.m) > np.maximum(4 * result.m_stderr, 0.1)
+            learnt = abs(result.m) > np.maximum(4 * result.m_stderr, 0.02)
             reused = isinstance(optimizer, optim.GD)
             assert list(learnt.values) == [False, False, reused, reused]
 

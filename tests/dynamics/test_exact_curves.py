@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import assert_agree
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
@@ -64,7 +64,7 @@ def linear_descent(alpha, ridge, rate, variance, steps, momentum=0.0):
     )
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(
     alpha=st.floats(0.2, 10),
     ridge=st.floats(0, 2),
@@ -80,14 +80,26 @@ def test_linear_descent_follows_marchenko_pastur(alpha, ridge, speed, variance, 
     assert_agree(theory, exact, exact.data_vars, slack=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("rate", "momentum", "steps"), [(0.375, 0.9, 100), (0.475, 0, 300)], ids=["ringing", "edge"]
+)
+def test_runs_that_outgrow_the_default_history_are_still_right(rate, momentum, steps):
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    theory = qn.theory.training(problem, optim.GD(rate, momentum), 1, steps)
+    exact = linear_descent(1, 0, rate, 1, steps, momentum)
+    assert_agree(theory, exact, exact.data_vars, slack=2e-4)
+
+
 def test_error_bars_cover_the_exact_curve():
     problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
     exact = linear_descent(3, 0.5, 0.1, 1, 40)
     runs = [qn.theory.training(problem, optim.GD(0.1), 3, 40, seed=seed) for seed in range(50)]
     for name in exact.data_vars:
-        covered = [(abs(r[name] - exact[name]) < 2 * r[f"{name}_stderr"])[2:] for r in runs]
-        # The steps of a run err together, so this is a binomial of 50 at worst: 0.95 ± 0.03.
-        assert 0.88 < np.mean(covered) < 0.995, name
+        gaps = np.array([((r[name] - exact[name]) / r[f"{name}_stderr"])[2:] for r in runs])
+        # The steps of a run err together, so this is a binomial of 50: 0.95 ± 0.03. That cannot
+        # tell bars that are too wide, but the spread of the gaps, 1 ± 0.14 for Student's t, can.
+        assert np.mean(np.abs(gaps) < 2) > 0.88, name
+        assert 0.65 < np.std(gaps) < 1.35, name
 
 
 def test_error_bars_cover_the_reference_for_sgd():

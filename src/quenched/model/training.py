@@ -66,11 +66,13 @@ class Training:
                 f"The loss {name} is not finite at step 0, before any update. "
                 "Check it for overflow in float32, and for logarithms or roots of negative numbers."
             )
-        raise DivergenceError(
+        error = DivergenceError(
             f"Training diverged at step {step} with learning_rate={self.plan.rate[step - 1]:g}. "
             f"Lower the learning rate. If that does not help, check that the loss {name} has a "
             "finite value and slope everywhere."
         )
+        error.step = step
+        raise error
 
 
 def check_training(

@@ -1,4 +1,4 @@
-"""`jax.jit` for loops of many small operations, with the compiler settings that suit them."""
+"""`jax.jit` with the CPU compiler settings that suit kernels around a user's function."""
 
 import functools
 from collections.abc import Callable
@@ -9,41 +9,44 @@ import jax
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PREFERRED = {
+# XLA hands sums to a library, which is several times slower than its own loops on a short axis.
+_OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_SMALL_OPERATIONS = {
     # A third off the compilation time.
     "xla_cpu_use_fusion_emitters": False,
-    # The library's fused sums are several times slower than XLA's own loops.
-    "xla_cpu_experimental_ynn_fusion_type": "",
     # Callers run one loop on each core, so splitting an operation only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 
 
+def fused_jit(function: Callable[P, R]) -> Callable[P, R]:
+    """`jax.jit` for a few large operations, in a function that is called from Python."""
+    return _jit(function, _OWN_SUMS)
+
+
 def jit_loop(**settings: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Like `functools.partial(jax.jit, **settings)`, for a function that is called from Python."""
+    """The same, with `jax.jit`'s `settings`, for a loop of many small operations."""
+    return lambda function: _jit(function, _OWN_SUMS | _SMALL_OPERATIONS, **settings)
 
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        @functools.cache
-        def compiled() -> Any:
-            return jax.jit(function, compiler_options=_accepted_options(), **settings)
 
-        @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-            return compiled()(*args, **kwargs)
+def _jit(function: Callable[P, R], options: dict[str, Any], **settings: Any) -> Callable[P, R]:
+    @functools.cache
+    def compiled() -> Any:
+        known = {name: value for name, value in options.items() if _accepts(name, value)}
+        return jax.jit(function, compiler_options=known, **settings)
 
-        return call
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return compiled()(*args, **kwargs)
 
-    return decorate
+    return call
 
 
 @functools.cache
-def _accepted_options() -> dict[str, Any]:
+def _accepts(option: str, value: Any) -> bool:
     """XLA's options come and go between versions. They only affect speed, so use what exists."""
-    accepted = {}
-    for name, value in _PREFERRED.items():
-        try:
-            jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
-        except (jax.errors.JaxRuntimeError, ValueError):
-            continue
-        accepted[name] = value
-    return accepted
+    try:
+        jax.jit(lambda: (), compiler_options={option: value}).lower().compile()
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return False
+    return True

@@ -27,6 +27,17 @@ class Revealed(NamedTuple):
     f: Array
 
 
+class Settings(NamedTuple):
+    alpha: Array
+    resolution: Array
+    """A vector joins a basis if this share of its norm is new."""
+    crowding: Array
+    """1 to shrink fresh noise by the room that the bases take up, as in a real matrix of N rows.
+
+    That offsets the chance overlaps of pseudo-random vectors. Sobol vectors have none, so 0 then.
+    """
+
+
 def inner(rows: Array, basis: Array) -> Array:
     """⟨rows[i], basis[j]⟩ in float64."""
     # XLA's matrix–vector product is several times faster than its product with a thin matrix.
@@ -72,13 +83,13 @@ def factorise(gram: Array, floor: Array) -> tuple[Array, Array]:
 
 
 def forward(
-    known: Revealed, u: Array, normals: Array, slot: Array, alpha: Array, resolution: Array
+    known: Revealed, u: Array, normals: Array, slot: Array, settings: Settings
 ) -> tuple[Revealed, Array, Array]:
     """B u for each row of `u`, and the coordinates of `u` in the rows `e`.
 
-    What is new in `u`, unless it is below `resolution` relative to |u|, is stored from `slot` on.
+    What is new in `u`, unless it is below the resolution, is stored from `slot` on.
     """
-    count, particles = normals.shape
+    (count, particles), (alpha, resolution, crowding) = normals.shape, settings
     old = u @ known.e.T
     old += (u - old @ known.e) @ known.e.T
     explained = old @ known.e
@@ -92,7 +103,7 @@ def forward(
     along_v = jnp.concatenate([explained @ known.f.T / alpha, _along_v(normals, known)])
     gram = inner(pair, pair)
     _, whitener = factorise(gram - along_v @ along_v.T, 1e-4 * jnp.diag(gram) + _TINY)
-    variance = 1 - _rank(known.f) / particles
+    variance = 1 - crowding * _rank(known.f) / particles
     mix = whitener[count:] * jnp.where(jnp.diag(new) > 0, jnp.sqrt(variance), 0)[:, None]
     y = combine(mix, pair) + combine(e @ known.f.T / alpha - mix @ along_v, known.v)
 
@@ -101,13 +112,13 @@ def forward(
 
 
 def backward(
-    known: Revealed, g: Array, axes: Array, slot: Array, alpha: Array, resolution: Array
+    known: Revealed, g: Array, axes: Array, slot: Array, settings: Settings
 ) -> tuple[Revealed, Array, Array]:
     """Bᵀ g for each row of `g`, and the coordinates of `g` in the rows `v`.
 
     `axes` are unit weight vectors that nothing has touched yet, one for each row.
     """
-    count, particles = g.shape
+    (count, particles), (alpha, resolution, crowding) = g.shape, settings
     old = _along_v(g, known)
     rest = g - combine(old, known.v)
     gram = inner(rest, rest)
@@ -127,7 +138,7 @@ def backward(
     clean = jnp.all(jnp.diag(new) ** 2 > _SAFE_SHARE * norm2 + 2 * shift)
     v, old, new = lax.cond(clean, lambda: (rough, old, new), second_pass)
 
-    variance = alpha * jnp.maximum(1 - alpha * _rank(known.e) / particles, 0)
+    variance = alpha * jnp.maximum(1 - crowding * alpha * _rank(known.e) / particles, 0)
     fresh = jnp.where(jnp.diag(new) > 0, jnp.sqrt(variance), 0)[:, None] * axes
     f = alpha * inner(v, known.y) @ known.e + fresh
     known = known._replace(v=_store(known.v, v, slot), f=_store(known.f, f, slot))
@@ -136,15 +147,13 @@ def backward(
 
 
 def compress(known: Revealed, keep: Array) -> tuple[Revealed, Array]:
-    """Forget all but the span of some rows, and return those rows in the new coordinates.
+    """Free the last slots, keeping the span of some rows; return those in the new coordinates.
 
     keep[0] holds coordinates in the rows `e`, and keep[1] in the rows `v`.
     """
-    norms = jnp.linalg.norm(keep, axis=2, keepdims=True)
-    unit = jnp.nan_to_num(keep / jnp.maximum(norms, _TINY), posinf=0, neginf=0)
-    # One call each: JAX spreads a batched SVD over its own threads and blocks on them, which
+    # One SVD each: JAX spreads a batch of them over its own threads and blocks on them, which
     # deadlocks once every one of those threads is running a scramble.
-    spans = jnp.stack([_span(rows) for rows in unit])
+    spans = jnp.stack([_span(keep[0], known.e), _span(keep[1], known.f)])
     freed = keep.shape[2] - keep.shape[1]
 
     def rotate(span: Array, rows: Array) -> Array:
@@ -156,9 +165,20 @@ def compress(known: Revealed, keep: Array) -> tuple[Revealed, Array]:
     return rotated, jnp.pad(keep @ spans.swapaxes(1, 2), ((0, 0), (0, 0), (0, freed)))
 
 
-def _span(rows: Array) -> Array:
-    _, sizes, directions = jnp.linalg.svd(rows, full_matrices=False)
-    return jnp.where(sizes[:, None] > _SMALLEST_SINGULAR_VALUE, directions, 0)
+def _span(rows: Array, slots: Array) -> Array:
+    """Orthonormal coordinates of what to keep: every slot in use if they fit, else of `rows`."""
+
+    def everything() -> Array:
+        used = jnp.any(slots != 0, axis=1)
+        return ((jnp.cumsum(used) == jnp.arange(1, len(rows) + 1)[:, None]) & used).astype(float)
+
+    def of_rows() -> Array:
+        unit = rows / jnp.maximum(jnp.linalg.norm(rows, axis=1, keepdims=True), _TINY)
+        finite = jnp.nan_to_num(unit, posinf=0, neginf=0)
+        _, sizes, directions = jnp.linalg.svd(finite, full_matrices=False)
+        return jnp.where(sizes[:, None] > _SMALLEST_SINGULAR_VALUE, directions, 0)
+
+    return jnp.asarray(lax.cond(_rank(slots) <= len(rows), everything, of_rows))
 
 
 def _along_v(rows: Array, known: Revealed) -> Array:

@@ -25,6 +25,8 @@ class DivergenceError(QuenchedError):
     """The weights or the answer grow without bound."""
 
     status = "divergent"
+    step = 0
+    """The step at which a training run blew up."""
 
 
 class NoMinimiserError(QuenchedError):

@@ -12,11 +12,11 @@ from scipy.special import ndtri
 from quenched.model import noise
 from quenched.model.posterior.channel import Channel, Moments, Observed, from_whitened
 from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.compiling import fused_jit
 from quenched.model.posterior.gaussians import on_eigenvalues, safe_log, square_root
 from quenched.model.posterior.labels import LabelLaw, noise_variance
 from quenched.model.posterior.level_sets import WIDENING, level_set_sums
 from quenched.model.teacher import Teacher
+from quenched.numerics.compilation import fused_jit
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 

@@ -52,9 +52,15 @@ class Tally:
         widening = stdtrit(self.count - 1, ndtr(2)) / 2
         return np.asarray(widening * np.sqrt(self._squares[name] / self.count / (self.count - 1)))
 
-    def clear_of_noise(self, name: str, doubt: float) -> Floats:
-        """The size of the mean, less `doubt` standard errors."""
-        return np.maximum(np.abs(self.mean[name]) - doubt * self.stderr(name), 0)
+    def bounds(self, name: str) -> tuple[Floats, Floats]:
+        """The least and the most that the size of the mean can be.
+
+        They allow for the largest noise up to each step, since with few scrambles one step's own
+        spread is too uncertain to judge that step by.
+        """
+        spread = np.sqrt(self._squares[name] / self.count / (self.count - 1))
+        size, margin = np.abs(self.mean[name]), 2.5 * np.maximum.accumulate(spread)
+        return np.maximum(size - margin, 0), size + margin
 
 
 class Estimate:
@@ -99,23 +105,41 @@ class Estimate:
         jobs += [(self.layout, self.layout.poles * 3 // 4, k) for k in range(FEWEST_SCRAMBLES)]
         self._tally_changes(jobs, self._run(jobs))
 
-    def compression(self, name: str, doubt: float) -> Floats:
-        """The error of compression, less `doubt` standard errors of its measurement.
+    def raw_change(self, name: str) -> Floats:
+        """What a finer history changed, noise included."""
+        return np.abs(self._finer.mean[name])
 
-        Both checks overstate it: a finer history adds to the small scrambles' own bias, and a
-        coarser one errs by more than the history in use. So the smaller change counts.
+    def compression(self, name: str) -> Floats:
+        """The error of compression: the largest change so far, since it oscillates.
+
+        A coarser history errs by more than the one in use, so the finer one caps what it shows.
+        The finer one cannot decide alone: it is noisy, and adds to the small scrambles' own bias.
         """
-        tallies = [tally for tally in (self._finer, self._coarser) if tally.count]
-        return np.asarray(np.min([tally.clear_of_noise(name, doubt) for tally in tallies], axis=0))
+        least, most = np.maximum.accumulate(self._finer.bounds(name), axis=1)
+        if not self.checked_closely:
+            return np.asarray(least)
+        proven, possible = np.maximum.accumulate(self._coarser.bounds(name), axis=1)
+        # Without noise a long enough history changes nothing, so even scatter counts against it.
+        return np.asarray(np.minimum(possible if self.process.noiseless else proven, most))
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
-        return self._extrapolations.clear_of_noise(name, doubt=3)
+        return self._extrapolations.bounds(name)[0]
 
     def stderr(self, name: str) -> Floats:
-        rounding = _ROUNDING * np.nan_to_num(self.values.mean[name], posinf=0)
-        compression = self.compression(name, doubt=3) if name in SMOOTH else 0
-        return np.asarray(np.sqrt(self.values.stderr(name) ** 2 + rounding**2 + compression**2))
+        size = np.abs(np.nan_to_num(self.values.mean[name], posinf=0))
+        if name in SMOOTH:
+            compression = self.compression(name)
+        else:
+            # Errors and the like follow from the smooth curves, and err in the same proportion.
+            shares = [
+                (self.compression(smooth) / np.maximum(1, np.abs(mean))).reshape(len(size), -1)
+                for smooth, mean in self.values.mean.items()
+                if smooth in SMOOTH
+            ]
+            compression = (np.hstack(shares).max(axis=1) * np.maximum(1, size).T).T
+        squares = self.values.stderr(name) ** 2 + (_ROUNDING * size) ** 2 + compression**2
+        return np.asarray(np.sqrt(squares))
 
     def worst(self, sizes: Callable[[str], Floats], names: tuple[str, ...]) -> tuple[float, str]:
         """The largest of `sizes` relative to max(1, |value|), and whose it is."""

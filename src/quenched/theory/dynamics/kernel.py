@@ -10,7 +10,7 @@ from jax import Array, lax
 from quenched.model.problem import Problem
 from quenched.numerics import lazy_gaussian
 from quenched.numerics.compilation import jit_loop
-from quenched.numerics.lazy_gaussian import Revealed, inner
+from quenched.numerics.lazy_gaussian import Revealed, Settings, inner
 from quenched.theory.dynamics import particles as sampling
 from quenched.theory.dynamics.layout import BLOCKS_PER_CALL, CURVATURE_PARTICLES, Layout
 from quenched.theory.dynamics.particles import Clocks, Particles
@@ -38,6 +38,7 @@ class Constants(NamedTuple):
     heat_sharing: Any
     """Maps rows to the axes of their thermal noise."""
     resolution: Any
+    crowding: Any
     decay: Any
     gain: Any
 
@@ -125,7 +126,7 @@ def _step(
     slot = layout.kept + within * rows
     first_axis = layout.old_axes + 2 * within * rows
     axes = jax.nn.one_hot(first_axis + jnp.arange(2 * rows), layout.axes)
-    numbers = slot, constants.alpha, constants.resolution
+    numbers = slot, Settings(constants.alpha, constants.resolution, constants.crowding)
     deviation = jnp.sqrt(constants.input_variance)
 
     normals = sampling.normals(particles, state.normals_used, controls.noise_keys)

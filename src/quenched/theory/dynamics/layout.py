@@ -66,7 +66,7 @@ class Layout:
     @property
     def work_per_step(self) -> float:
         """The cost of a step, in units of what one particle of one linear unit costs."""
-        return self.particles * self.rows * (1 + self.slots / 21) / 2
+        return self.particles * self.rows * (1 + self.slots / 21) / 2 + self.slots**3 / 20
 
     @property
     def bytes_per_run(self) -> int:
@@ -91,7 +91,7 @@ def resolution(poles: int) -> float:
     A smaller share than the poles can hold does harm: the basis overflows with detail, and
     compression then forgets directions that grow to matter.
     """
-    return 3e-4 * (12 / poles) ** 2
+    return 3e-4 * math.sqrt(12 / poles)
 
 
 def power_of_two_above(value: float) -> int:

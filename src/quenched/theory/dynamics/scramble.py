@@ -38,6 +38,14 @@ class Process:
         values, vectors = np.linalg.eigh(self.training.problem.data.gram())
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T)
 
+    @property
+    def noiseless(self) -> bool:
+        """Whether every step uses every sample, with no heat."""
+        optimizer, plan = self.training.optimizer, self.training.plan
+        return (
+            optimizer.batches != "fresh" and optimizer.fraction == 1 and not plan.temperature.any()
+        )
+
     def layout(self, particles: int, poles: int) -> Layout:
         training = self.training
         shape = training.problem.units, training.replicas, training.problem.data.directions
@@ -166,6 +174,7 @@ def _constants(process: Process, layout: Layout, poles: int, probed: bool) -> Co
         problem.bias and process.free_bias,
         np.eye(layout.rows)[heated_by],
         resolution(poles),
+        not process.noiseless,
         *moving_sums(training.steps, layout.poles, poles),
     )
     return Constants(*(np.asarray(number, float) for number in numbers))
