@@ -16,7 +16,7 @@ from quenched.model.training import check_training
 from quenched.numerics.precision import float64
 from quenched.support.threads import cores, in_threads
 from quenched.theory.dynamics import scramble
-from quenched.theory.dynamics.layout import default_poles
+from quenched.theory.dynamics.layout import default_poles, history_of
 
 PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
 SGD, START = qn.optim.SGD(0.2, 0.3), qn.Init(0.01)
@@ -74,7 +74,9 @@ def one_scramble(steps, particles=2**13):
     request = check_training(PROBLEM, SGD, steps, 1, False)
     process = scramble.Process(request, 2.0, *START.resolve(PROBLEM), np.ones((1, 1)), True)
     layout = process.layout(particles, default_poles(steps))
-    scramble.run(process, layout, layout.poles, np.random.default_rng(0), lambda work: None)
+    scramble.run(
+        process, layout, history_of(layout.poles), np.random.default_rng(0), lambda work: None
+    )
     return layout
 
 

@@ -12,13 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtri
 
 from quenched.model.noise import AddedNoise
 from quenched.model.problem import Problem
 from quenched.numerics.compilation import jit_loop
 from quenched.numerics.precision import float64
-from quenched.numerics.sobol import sobol
+from quenched.numerics.sobol import sobol, wide_normals
 from quenched.support.checks import Floats
 
 _STATES_PER_CALL = 16
@@ -77,18 +76,12 @@ def population_metrics(
     return {"test_error": mse if real else error, "test_loss": loss, "test_mse": mse}
 
 
-def _wide_normals(uniforms: Floats) -> tuple[Floats, Floats]:
-    """Importance sampling from a wider Gaussian, so that polynomial tails add no noise."""
-    scale = 1 + 1 / len(uniforms)
-    normals = ndtri(uniforms)
-    weights = np.exp(-(scale**2 - 1) * np.sum(normals**2, axis=0) / 2)
-    return scale * normals, weights / weights.sum()
-
-
 def _cluster_nodes(problem: Problem, rng: np.random.Generator, points: int) -> _Nodes:
     classes = problem.data.classes()
     assert classes is not None
-    draws, weights = _wide_normals(sobol(rng, problem.units, points // 2))
+    # One unit makes each cluster a one-dimensional integral, which needs far fewer points.
+    count = max(points // 16, 256) if problem.units == 1 else points // 2
+    draws, weights = wide_normals(sobol(rng, problem.units, count))
     return _Nodes(
         classes.centres.T,
         classes.labels,
@@ -105,7 +98,7 @@ def _teacher_nodes(
     data = problem.data
     gaussians, label_size = data.directions + problem.units, int(np.prod(data.label_shape))
     uniforms = sobol(rng, gaussians + label_size, points)
-    normals, weights = _wide_normals(uniforms[:gaussians])
+    normals, weights = wide_normals(uniforms[:gaussians])
     variances, axes = np.linalg.eigh(gram)
     fields = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T @ normals[: data.directions]
     chances = uniforms[gaussians:].T.reshape(points, *data.label_shape)

@@ -12,8 +12,9 @@ R = TypeVar("R")
 # XLA hands sums to a library, which is several times slower than its own loops on a short axis.
 _OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _SMALL_OPERATIONS = {
-    # A third off the compilation time.
+    # Both shorten compilation, and leave the loop as fast.
     "xla_cpu_use_fusion_emitters": False,
+    "xla_llvm_disable_expensive_passes": True,
     # Callers run one loop on each core, so splitting an operation only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
-from scipy.special import ndtri, roots_hermitenorm
+from scipy.special import roots_hermitenorm
 
-from quenched.numerics.sobol import sobol
+from quenched.numerics.sobol import sobol, wide_normals
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, UnsupportedError
 
@@ -111,14 +111,6 @@ def polynomials(z: Floats, degree: int) -> Floats:
     return values
 
 
-def wide_normals(rng: np.random.Generator, variables: int, points: int) -> tuple[Floats, Floats]:
-    """(variable, point) Sobol points from a wider Gaussian, and weights that undo the widening."""
-    scale = 1 + 1 / variables
-    normals = ndtri(sobol(rng, variables, points))
-    weights = np.exp(-(scale**2 - 1) * np.sum(normals**2, axis=0) / 2)
-    return scale * normals, weights / weights.sum()
-
-
 def unexplained_variance(function: Rows, known: Floats) -> tuple[float, float]:
     """E Var(f(z) | known·z) and its standard error, for a projector `known`.
 
@@ -131,7 +123,7 @@ def unexplained_variance(function: Rows, known: Floats) -> tuple[float, float]:
         return 0.0, 0.0
     estimates = []
     for _ in range(_SCRAMBLES):
-        normals, weights = wide_normals(rng, variables + hidden.shape[1], 2**14)
+        normals, weights = wide_normals(sobol(rng, variables + hidden.shape[1], 2**14))
         first = normals[:variables].T
         second = first @ known + normals[variables:].T @ hidden.T
         estimates.append(weights @ np.sum((function(first) - function(second)) ** 2, axis=1) / 2)
@@ -268,7 +260,7 @@ def _scramble(
     function: Rows, variables: int, degree: int, points: int, rng: np.random.Generator
 ) -> _Estimate:
     """Each term is a product over two halves of the variables, so the sums are matrix products."""
-    z, weights = wide_normals(rng, variables, points)
+    z, weights = wide_normals(sobol(rng, variables, points))
     values = function(z.T).T
     mean = values @ weights
     weighted = (values - mean[:, None]) * weights

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 from scipy.stats import qmc
 
 from quenched.support.checks import Floats
@@ -45,3 +46,11 @@ def sobol_integers(rng: np.random.Generator, dimensions: int, count: int) -> NDA
 def sobol(rng: np.random.Generator, dimensions: int, count: int) -> Floats:
     """The same net as numbers strictly between 0 and 1."""
     return (sobol_integers(rng, dimensions, count) + 0.5) * 2.0**-_BITS
+
+
+def wide_normals(uniforms: Floats) -> tuple[Floats, Floats]:
+    """Points of a wider Gaussian, with weights that undo it, so that long tails add no noise."""
+    scale = 1 + 1 / len(uniforms)
+    normals = ndtri(uniforms)
+    weights = np.exp(-(scale**2 - 1) * np.sum(normals**2, axis=0) / 2)
+    return scale * normals, weights / weights.sum()

@@ -26,6 +26,7 @@ MAX_SEEDS = 100_000
 TEST_POINTS = 2**13
 _FEATURE_TEST_POINTS = 2**12
 _BLOCK = 2**16
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ class World:
             fields = rows @ self.teacher.astype(dtype)
             return rows, self.data.label(fields, rng.random((n, *self.data.label_shape)))
         index = draw_classes(rng, classes.weights, n)
-        for k, centre in enumerate((classes.centres @ self.teacher.T / d).astype(dtype)):
-            np.add(rows, centre, out=rows, where=(index == k)[:, None])
+        centres = (classes.centres @ self.teacher.T / d).astype(dtype)
+        for start in range(0, n, _ROWS_AT_ONCE):
+            rows[start : start + _ROWS_AT_ONCE] += centres[index[start : start + _ROWS_AT_ONCE]]
         return rows, classes.labels[index]
 
     def measure(

@@ -15,7 +15,7 @@ from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
-from quenched.theory.dynamics.layout import Layout
+from quenched.theory.dynamics.layout import History, Layout, history_of
 from quenched.theory.dynamics.scramble import Curves, Process, run, with_test_metrics
 
 FEWEST_SCRAMBLES = 6
@@ -26,8 +26,8 @@ _FIRST_CHECKS = 2
 _ROUNDING = 1e-6
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
-Job = tuple[Layout, int, int]
-"""A layout, how many of its moving sums are in use, and the scramble's index."""
+Job = tuple[Layout, History, int]
+"""A layout, the history that it keeps, and the scramble's index."""
 
 
 class Tally:
@@ -72,6 +72,7 @@ class Estimate:
         self._small = replace(
             layout, particles=layout.particles // COARSENING, poles=layout.poles * 3 // 2
         )
+        self._history = history_of(layout.poles)
         self.values, self._extrapolations = Tally(), Tally()
         self._finer, self._coarser = Tally(), Tally()
         self._originals: dict[tuple[Layout, int], Curves] = {}
@@ -83,7 +84,7 @@ class Estimate:
     def extend(self, scrambles: int) -> None:
         """Bring the number of samples up to `scrambles`."""
         indices, layouts = range(self.values.count, scrambles), (self.layout, self._small)
-        jobs = [(layout, self.layout.poles, index) for index in indices for layout in layouts]
+        jobs = [(layout, self._history, index) for index in indices for layout in layouts]
         checks = self._finer_jobs(_FIRST_CHECKS)
         results = self._run(jobs + checks)
         for index in indices:
@@ -102,7 +103,8 @@ class Estimate:
     def check_closely(self) -> None:
         """Repeat more small scrambles with a finer history, and large ones with a coarser."""
         jobs = self._finer_jobs(FEWEST_SCRAMBLES)
-        jobs += [(self.layout, self.layout.poles * 3 // 4, k) for k in range(FEWEST_SCRAMBLES)]
+        coarser = self._history._replace(poles=self.layout.poles * 3 // 4)
+        jobs += [(self.layout, coarser, k) for k in range(FEWEST_SCRAMBLES)]
         self._tally_changes(jobs, self._run(jobs))
 
     def raw_change(self, name: str) -> Floats:
@@ -163,7 +165,9 @@ class Estimate:
         return curves
 
     def _finer_jobs(self, count: int) -> list[Job]:
-        return [(self._small, self._small.poles, k) for k in range(self._finer.count, count)]
+        return [
+            (self._small, history_of(self._small.poles), k) for k in range(self._finer.count, count)
+        ]
 
     def _tally_changes(self, jobs: list[Job], results: Iterator[Curves]) -> None:
         for (layout, _, index), curves in zip(jobs, results, strict=True):
@@ -176,11 +180,11 @@ class Estimate:
         with progress("Solving", steps * sum(job[0].work_per_step for job in jobs)) as advance:
 
             @float64
-            def task(layout: Layout, poles: int, index: int) -> Curves:
+            def task(layout: Layout, history: History, index: int) -> Curves:
                 rng = np.random.default_rng(
                     [self.seed, layout.poles, layout.particles, index, 0, 1]
                 )
-                return run(self.process, layout, poles, rng, advance)
+                return run(self.process, layout, history, rng, advance)
 
             tasks = (functools.partial(task, *job) for job in jobs)
             yield from in_threads(tasks, self.layout.bytes_per_run)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,13 +86,21 @@ def moving_sums(steps: int, poles: int, active: int) -> tuple[Floats, Floats]:
     return np.pad(decay, (0, poles - active)), np.pad(gain, (0, poles - active))
 
 
-def resolution(poles: int) -> float:
-    """A vector adds to a basis if this share of its norm is new.
+class History(NamedTuple):
+    """How finely a run keeps the past."""
+
+    poles: int
+    """How many of the layout's moving sums are in use."""
+    resolution: float
+
+
+def history_of(poles: int) -> History:
+    """The sums, with the share of a vector's norm that must be new for it to join a basis.
 
     A smaller share than the poles can hold does harm: the basis overflows with detail, and
     compression then forgets directions that grow to matter.
     """
-    return 3e-4 * math.sqrt(12 / poles)
+    return History(poles, 3e-4 * math.sqrt(12 / poles))
 
 
 def power_of_two_above(value: float) -> int:

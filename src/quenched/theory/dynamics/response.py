@@ -19,7 +19,7 @@ from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.theory.dynamics import adjoint
 from quenched.theory.dynamics.estimate import Tally
-from quenched.theory.dynamics.layout import Layout
+from quenched.theory.dynamics.layout import Layout, history_of
 from quenched.theory.dynamics.scramble import Curves, Probe, Process, chunks
 
 MAX_ADJOINT_STEPS = 1500
@@ -63,7 +63,7 @@ def _by_adjoint(process: Process, layout: Layout, seed: int) -> Iterator[Curves]
     def record(index: int) -> tuple[np.ndarray, Floats]:
         rng = np.random.default_rng([seed, 1, index])
         curvatures, norms, done = [], [], 0
-        for chunk in chunks(process, layout, layout.poles, rng, lambda _: None):
+        for chunk in chunks(process, layout, history_of(layout.poles), rng, lambda _: None):
             wanted = slice(max(first - done, 0), None)
             curvatures.append(chunk.observed.curvatures[wanted].copy())
             norms.append(chunk.observed.norms[wanted, 0])
@@ -98,7 +98,7 @@ def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
         @float64
         def measure(index: int, probe: Probe, size: float) -> Floats:
             rng = np.random.default_rng([seed, 1, index])
-            pieces = chunks(process, layout, layout.poles, rng, advance, probe)
+            pieces = chunks(process, layout, history_of(layout.poles), rng, advance, probe)
             return np.concatenate([chunk.observed.displacement for chunk in pieces]) / size
 
         for index in range(_SCRAMBLES):

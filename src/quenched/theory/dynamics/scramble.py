@@ -16,7 +16,7 @@ from quenched.support.threads import stop_if_abandoned
 from quenched.theory.dynamics import kernel, particles
 from quenched.theory.dynamics.correlation import correlation
 from quenched.theory.dynamics.kernel import Constants, Controls, Observed, State, Weights
-from quenched.theory.dynamics.layout import BLOCKS_PER_CALL, Layout, moving_sums, resolution
+from quenched.theory.dynamics.layout import BLOCKS_PER_CALL, History, Layout, moving_sums
 
 Curves = dict[str, Floats]
 
@@ -71,7 +71,7 @@ class Chunk(NamedTuple):
 def chunks(
     process: Process,
     layout: Layout,
-    poles: int,
+    history: History,
     rng: np.random.Generator,
     advance: Callable[[float], None],
     probe: Probe | None = None,
@@ -81,7 +81,7 @@ def chunks(
     bare = training.problem.for_samples()
     drawn = particles.draw(training.problem.data, process.root, layout, probe is not None, rng)
     state = _initial_state(process, layout, drawn)
-    constants = _constants(process, layout, poles, probe is not None)
+    constants = _constants(process, layout, history, probe is not None)
     schedules = [*training.plan, *(probe or np.zeros((2, training.steps)))]
     size, start = BLOCKS_PER_CALL * layout.block, 0.0
     for first in range(0, training.steps + 1, size):
@@ -109,14 +109,14 @@ def chunks(
 def run(
     process: Process,
     layout: Layout,
-    poles: int,
+    history: History,
     rng: np.random.Generator,
     advance: Callable[[float], None],
 ) -> Curves:
     """The curves of one scramble. The axis after the step counts the replicas."""
     waiting_steps = process.training.waiting_steps
     pieces, path = [], []
-    for chunk in chunks(process, layout, poles, rng, advance):
+    for chunk in chunks(process, layout, history, rng, advance):
         pieces.append(_one_time(process, layout, chunk))
         if len(waiting_steps):
             path.append((*chunk.observed.weights[:2], chunk.rotations))
@@ -160,7 +160,7 @@ def with_test_metrics(
     return {name: values.mean(axis=1) for name, values in curves.items()}
 
 
-def _constants(process: Process, layout: Layout, poles: int, probed: bool) -> Constants:
+def _constants(process: Process, layout: Layout, history: History, probed: bool) -> Constants:
     training, problem = process.training, process.training.problem
     heated_by = np.arange(layout.rows) % (layout.units if probed else layout.rows)
     numbers: Any = Constants(
@@ -173,9 +173,9 @@ def _constants(process: Process, layout: Layout, poles: int, probed: bool) -> Co
         np.tile(process.free_m, (layout.replicas, 1)),
         problem.bias and process.free_bias,
         np.eye(layout.rows)[heated_by],
-        resolution(poles),
+        history.resolution,
         not process.noiseless,
-        *moving_sums(training.steps, layout.poles, poles),
+        *moving_sums(training.steps, layout.poles, history.poles),
     )
     return Constants(*(np.asarray(number, float) for number in numbers))
 
