@@ -19,7 +19,7 @@ from quenched.model.description import build, describe
 from quenched.model.noun import numbers_of, replace
 from quenched.numerics import random_bits
 from quenched.numerics.precision import float64
-from quenched.numerics.sobol import sobol
+from quenched.numerics.sobol import _directions_from_scipy, _plain_directions, sobol
 from quenched.simulate.samples import make_world
 
 CLUSTERS = data.TwoClusters(0.5)
@@ -178,6 +178,11 @@ def test_hashed_words_are_uncorrelated_between_keys_and_neighbours():
     products = (draws @ draws.T / 4096**0.5)[np.triu_indices(200, 1)]
     assert stats.kstest(products, "norm").pvalue > 1e-3
     assert abs(np.mean(draws[:, 1:] * draws[:, :-1])) < 4 / draws.size**0.5
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 0), (200, 14)])
+def test_the_net_is_scipys(size):
+    np.testing.assert_array_equal(_plain_directions(*size), _directions_from_scipy(*size))
 
 
 def test_a_scrambled_net_has_one_point_in_every_box():

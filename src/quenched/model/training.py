@@ -36,7 +36,7 @@ class Training:
     @property
     def time(self) -> Floats:
         """The sum of the learning rates so far, rounded so that `sel` finds plain decimals."""
-        time = np.r_[0, np.cumsum(self.plan.rate, dtype=np.longdouble)].astype(float)
+        time: Floats = np.r_[0, np.cumsum(self.plan.rate, dtype=np.longdouble)].astype(float)
         return np.round(time, 12 - int(np.ceil(np.log10(time[-1] or 1))))
 
     def force(self, waiting_step: int) -> float:

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
-P = ParamSpec("P")
-R = TypeVar("R")
+Function = Callable[..., Any]
 
 # XLA hands sums to a library, which is several times slower than its own loops on a short axis.
 _OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -20,24 +19,24 @@ _SMALL_OPERATIONS = {
 }
 
 
-def fused_jit(function: Callable[P, R]) -> Callable[P, R]:
+def fused_jit(function: Function) -> Function:
     """`jax.jit` for a few large operations, in a function that is called from Python."""
     return _jit(function, _OWN_SUMS)
 
 
-def jit_loop(**settings: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def jit_loop(**settings: Any) -> Callable[[Function], Function]:
     """The same, with `jax.jit`'s `settings`, for a loop of many small operations."""
     return lambda function: _jit(function, _OWN_SUMS | _SMALL_OPERATIONS, **settings)
 
 
-def _jit(function: Callable[P, R], options: dict[str, Any], **settings: Any) -> Callable[P, R]:
+def _jit(function: Function, options: dict[str, Any], **settings: Any) -> Function:
     @functools.cache
     def compiled() -> Any:
         known = {name: value for name, value in options.items() if _accepts(name, value)}
         return jax.jit(function, compiler_options=known, **settings)
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         return compiled()(*args, **kwargs)
 
     return call

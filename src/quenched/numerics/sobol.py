@@ -1,11 +1,13 @@
 """Scrambled Sobol points, fast enough to draw anew for every run."""
 
 import functools
+import operator
+from pathlib import Path
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from quenched.support.checks import Floats
 
@@ -14,7 +16,38 @@ _BITS = 32
 
 @functools.cache
 def _plain_directions(dimensions: int, log2_points: int) -> NDArray[np.uint32]:
-    """The generators of the unscrambled net, read off SciPy's points 1, 2, 4, …"""
+    """The generators of the unscrambled net, from Joe and Kuo's numbers as SciPy ships them."""
+    try:
+        polynomials, starts = _table()
+    except (OSError, KeyError):
+        return _directions_from_scipy(dimensions, log2_points)
+    rows = [[1] * log2_points]
+    for polynomial, start in zip(
+        *(x[1:dimensions].tolist() for x in (polynomials, starts)), strict=True
+    ):
+        degree = polynomial.bit_length() - 1
+        row = start[:degree]
+        while len(row) < log2_points:
+            taps = [k for k in range(1, degree + 1) if polynomial >> (degree - k) & 1]
+            row.append(functools.reduce(operator.xor, (row[-k] << k for k in taps), row[-degree]))
+        rows.append(row[:log2_points])
+    directions = np.array(rows, np.int64) << (_BITS - 1 - np.arange(log2_points))
+    # SciPy counts in Gray code, so its point 2^k combines two neighbouring generators.
+    directions[:, 1:] ^= directions[:, :-1].copy()
+    return directions.astype(np.uint32)
+
+
+@functools.cache
+def _table() -> tuple[np.ndarray, np.ndarray]:
+    """Reading SciPy's file saves the second that importing scipy.stats takes."""
+    with np.load(Path(scipy.__file__).with_name("stats") / "_sobol_direction_numbers.npz") as file:
+        return file["poly"], file["vinit"]
+
+
+def _directions_from_scipy(dimensions: int, log2_points: int) -> NDArray[np.uint32]:
+    """The same through SciPy's public interface, should its file ever move."""
+    from scipy.stats import qmc
+
     engine = qmc.Sobol(dimensions, scramble=False, bits=_BITS)
     points = np.zeros((log2_points, dimensions))
     engine.random(1)

@@ -133,7 +133,7 @@ def _read_csv(path: Path) -> xr.Dataset:
             values = column.replace("", "nan").to_numpy(str).astype(dtype)
         full = xr.Variable(list(sizes), values.reshape(list(sizes.values())))
         variable = full.isel({dim: 0 for dim in sizes if dim not in dims})
-        if not variable.broadcast_equals(full):
+        if not xr.DataArray(variable).broadcast_equals(xr.DataArray(full)):
             raise ValueError(f"the rows were reordered, or {name} was changed")
         variables[name] = variable.transpose(*dims)
     coords = {name: variables.pop(name) for name in layout["coords"]}

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import binomtest
 
 from quenched.model.optim import Optimizer
 from quenched.model.problem import Init, Problem
@@ -73,6 +72,8 @@ def training(
             if stop_below is None and stop_gradient_below is None:
                 return summarise(curves, per_seed)
             curves = curves.assign(stopped=("seed", stopped), stop_step=("seed", stop_step))
+            from scipy.stats import binomtest
+
             interval = binomtest(int(stopped.sum()), seeds).proportion_ci(0.95)
             return summarise(curves, per_seed).assign(
                 stopped_lower=interval.low, stopped_upper=interval.high

@@ -94,8 +94,8 @@ class LazyInputs:
 
     def forward(self, weights: Singles) -> Singles:
         noise = np.stack([self._weights.apply(w, self._samples, self._rng) for w in weights])
-        return self._scale * noise + weights @ self._teacher.T @ self._centres
+        return np.asarray(self._scale * noise + weights @ self._teacher.T @ self._centres)
 
     def backward(self, slopes: Singles) -> Singles:
         noise = np.stack([self._samples.apply(g, self._weights, self._rng) for g in slopes])
-        return self._scale * noise + slopes @ self._centres.T @ self._teacher
+        return np.asarray(self._scale * noise + slopes @ self._centres.T @ self._teacher)

@@ -38,7 +38,7 @@ class Learners:
         self.bias = np.zeros(self.weights.shape[:2])
         self.readout = np.stack([problem.network.initial_readout()] * copies)
         self._velocity = Gradient(*map(np.zeros_like, (self.weights, self.bias, self.readout)))
-        self._field = rng.choice(np.float32([-1, 1]), start.shape if len(waiting) else 0)
+        self._field = rng.choice(np.array([-1, 1], np.float32), start.shape if len(waiting) else 0)
         self._plan = np.transpose(training.plan)
         self._forces = np.array([training.force(step) for step in waiting])
         self._inside = rng.random((training.replicas, n)) < training.optimizer.fraction
@@ -86,9 +86,11 @@ class Learners:
             forces = self._forces * (training.waiting_steps <= step)
             gradient.weights[pushed] -= forces[:, None, None] * self._field
         moving = True, problem.bias, problem.network.train_readout
-        parts = self.weights, self.bias, self.readout
+        parts: list[Any] = [self.weights, self.bias, self.readout]
+        velocities: list[Any] = list(self._velocity)
+        slopes: list[Any] = list(gradient)
         for part, velocity, slope, scale, moves in zip(
-            parts, self._velocity, gradient, (1, d, d), moving, strict=True
+            parts, velocities, slopes, (1, d, d), moving, strict=True
         ):
             if moves:
                 velocity *= training.optimizer.momentum

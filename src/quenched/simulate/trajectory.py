@@ -145,13 +145,13 @@ class _Log:
         loss = averages[:, :, 0].max(axis=1)
         self._start = self._start or max(norm2[0], loss[0], 1.0)
         self._training.check_growth(self._steps, norm2, loss, self._start)
-        students = (
+        stacked, biases, readouts = (
             part.reshape(count * replicas, *part.shape[2:])
             for part in (weights.swapaxes(2, 3), bias, readout)
         )
         # The same test points every time, so that the curve is smooth.
         rng = np.random.default_rng(self._test_seed)
-        graded = self._world.measure(self._training.problem, *students, rng)
+        graded = self._world.measure(self._training.problem, stacked, biases, readouts, rng)
         curves = {name: x.reshape(count, replicas, *x.shape[1:]) for name, x in graded.items()}
         curves |= {"bias": bias, "readout": readout}
         names = "train_loss", "train_error", "support_fraction"

@@ -153,7 +153,7 @@ class Estimate:
         )
 
     def curves(self) -> Curves:
-        curves = {}
+        curves: Curves = {}
         for name, mean in self.values.mean.items():
             if name in _NON_NEGATIVE:
                 # Extrapolation must not carry a vanishing quantity below zero.

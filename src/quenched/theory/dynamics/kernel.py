@@ -193,7 +193,7 @@ def _batch(
     layout: Layout, constants: Constants, particles: Particles, clocks: Clocks, keys: Array
 ) -> Array | None:
     if layout.batches == "independent":
-        return sampling.batch_uniforms(particles, keys) < constants.fraction.astype(jnp.float32)
+        return jnp.less(sampling.batch_uniforms(particles, keys), jnp.float32(constants.fraction))
     return (clocks.switches & 1) == 1 if layout.batches == "persistent" else None
 
 

@@ -88,10 +88,11 @@ def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
     training = process.training
     layout = replace(layout, replicas=2, particles=max(layout.particles, 2**14))
     clock, waiting = np.arange(training.steps), training.waiting_steps
-    probes = [(Probe(0.0 * clock, KICK * (clock == step)), KICK) for step in waiting]
+    idle = np.zeros(training.steps)
+    probes = [(Probe(idle, KICK * (clock == step)), KICK) for step in waiting]
     for step in waiting:
         force = training.force(step)
-        probes.append((Probe(force * (clock >= step), 0.0 * clock), force))
+        probes.append((Probe(force * (clock >= step), idle), force))
     work = _SCRAMBLES * len(probes) * (training.steps + 1) * layout.work_per_step
     with progress("Measuring the response", work) as advance:
 
@@ -99,12 +100,12 @@ def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
         def measure(index: int, probe: Probe, size: float) -> Floats:
             rng = np.random.default_rng([seed, 1, index])
             pieces = chunks(process, layout, history_of(layout.poles), rng, advance, probe)
-            return np.concatenate([chunk.observed.displacement for chunk in pieces]) / size
+            return np.asarray(np.concatenate([c.observed.displacement for c in pieces]) / size)
 
         for index in range(_SCRAMBLES):
             tasks = (functools.partial(measure, index, *probe) for probe in probes)
-            kick, force = np.split(np.stack(list(in_threads(tasks, layout.bytes_per_run))), 2)
-            yield {"response": kick.T, "integrated_response": force.T}
+            kicked, pushed = np.split(np.stack(list(in_threads(tasks, layout.bytes_per_run))), 2)
+            yield {"response": kicked.T, "integrated_response": pushed.T}
 
 
 def _slope_jumps(problem: Problem) -> bool:

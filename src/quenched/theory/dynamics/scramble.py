@@ -90,7 +90,7 @@ def chunks(
         for row, values in zip(table, schedules, strict=True):
             row[: len(values[first : first + size])] = values[first : first + size]
         keys = particles.draw_keys(layout, probe is not None, rng)
-        now = Controls(*table.reshape(len(schedules), BLOCKS_PER_CALL, layout.block), *keys)
+        now = Controls._make([*table.reshape(len(schedules), BLOCKS_PER_CALL, layout.block), *keys])
         blocks = -(-count // layout.block)
         state, logs = kernel.advance(layout, state, bare, constants, drawn, now, np.int64(blocks))
         observed, rotations = jax.device_get(logs)

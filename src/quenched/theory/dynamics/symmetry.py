@@ -18,7 +18,7 @@ _PROBES = 256
 def free_overlaps(problem: Problem, overlap: Floats) -> tuple[Floats, bool]:
     """1 for each (unit, direction) that can leave zero, and whether the bias can."""
     free = np.ones_like(overlap)
-    at_zero = ~overlap.any(axis=0)
+    at_zero = np.asarray(~overlap.any(axis=0))
     if not at_zero.any():
         return free, True
     rng = np.random.default_rng(0)
