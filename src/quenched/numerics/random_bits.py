@@ -13,10 +13,10 @@ def random_words(keys: Array, count: int) -> Array:
 
     A key sets an arithmetic sequence, which MurmurHash3's finaliser then scrambles.
     """
-    words: Array = lax.iota(jnp.uint32, count) * (keys[:, :1] | 1) + keys[:, 1:]
+    words = lax.iota(jnp.uint32, count) * (keys[:, :1] | 1) + keys[:, 1:]
     words = (words ^ (words >> 16)) * jnp.uint32(0x85EBCA6B)
     words = (words ^ (words >> 13)) * jnp.uint32(0xC2B2AE35)
-    return words ^ (words >> 16)
+    return jnp.asarray(words ^ (words >> 16))
 
 
 def uniform(words: Array) -> Array:
