@@ -16,7 +16,7 @@ check: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 # `make bench ONLY=training` runs one file of benchmarks/.
 bench: $(VENV)/.development
