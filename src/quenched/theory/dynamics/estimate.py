@@ -23,6 +23,7 @@ COARSENING = 8
 SMOOTH = ("m", "q", "train_loss", "distance")
 """The curves on which compression is checked. The others are too noisy to show it."""
 _FIRST_CHECKS = 2
+_ENOUGH_FOR_RINGING = 96
 _ROUNDING = 1e-6
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
@@ -121,8 +122,11 @@ class Estimate:
         if not self.checked_closely:
             return np.asarray(least)
         proven, possible = np.maximum.accumulate(self._coarser.bounds(name), axis=1)
-        # Without noise a long enough history changes nothing, so even scatter counts against it.
-        return np.asarray(np.minimum(possible if self.process.noiseless else proven, most))
+        # Momentum rings, and a short history then errs by less than the scatter that it adds. With
+        # no noise a long enough one changes nothing, so there the scatter itself counts against it.
+        ringing = self.process.noiseless and self.process.training.optimizer.momentum > 0
+        strict = ringing and self.layout.poles < _ENOUGH_FOR_RINGING
+        return np.asarray(np.minimum(possible if strict else proven, most))
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
