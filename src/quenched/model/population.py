@@ -16,6 +16,7 @@ from jax import Array
 from quenched.model.noise import AddedNoise
 from quenched.model.problem import Problem
 from quenched.numerics.compilation import jit_loop
+from quenched.numerics.matrices import square_root
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import sobol, wide_normals
 from quenched.support.checks import Floats
@@ -61,8 +62,7 @@ def population_metrics(
     else:
         nodes, label_variance = _cluster_nodes(problem, rng, points), 0.0
         slope, covariance = students.m, problem.data.input_variance * students.q
-    variances, axes = np.linalg.eigh(covariance)
-    spread = axes * np.sqrt(np.maximum(variances, 0))[:, None, :] @ axes.swapaxes(1, 2)
+    spread = square_root(covariance)
     count = len(slope)
     on_device = jax.device_put((problem.for_samples(), nodes))
     pieces = []
@@ -99,8 +99,7 @@ def _teacher_nodes(
     gaussians, label_size = data.directions + problem.units, int(np.prod(data.label_shape))
     uniforms = sobol(rng, gaussians + label_size, points)
     normals, weights = wide_normals(uniforms[:gaussians])
-    variances, axes = np.linalg.eigh(gram)
-    fields = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T @ normals[: data.directions]
+    fields = square_root(gram) @ normals[: data.directions]
     chances = uniforms[gaussians:].T.reshape(points, *data.label_shape)
     labels = mean_labels = data.label(fields.T, chances)
     noise, label_variance = getattr(data, "noise", None), 0.0

@@ -16,6 +16,7 @@ from quenched.model.population import Students, population_metrics
 from quenched.model.problem import Problem
 from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum, discretise
+from quenched.numerics.matrices import square_root
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import sobol
 from quenched.support import checks
@@ -89,7 +90,7 @@ class World:
         m, q, classes = students.m[:, 0], students.q[:, 0], self.data.classes()
         if classes is None:
             uniforms = sobol(rng, len(gram) + 1, TEST_POINTS)
-            causes = ndtri(uniforms[1:]).T @ _square_root(gram)
+            causes = ndtri(uniforms[1:]).T @ square_root(gram)
             labels, shares = self.data.label(causes, uniforms[0]), np.ones(TEST_POINTS)
             slope = m @ np.linalg.pinv(gram)
             variance = q - np.sum(slope * m, axis=1, keepdims=True)
@@ -113,7 +114,7 @@ class SpectralWorld(World):
         rows = rng.standard_normal((n, len(self.teacher)), dtype)
         rows *= np.sqrt(self.variances / len(self.teacher)).astype(dtype)
         fields = np.asarray(rows @ self.teacher.astype(dtype), float)
-        return rows, fields + rng.standard_normal(fields.shape) @ _square_root(self.hidden)
+        return rows, fields + rng.standard_normal(fields.shape) @ square_root(self.hidden)
 
     def draw(self, rng: np.random.Generator, n: int, dtype: Any = np.float64) -> tuple[Any, Floats]:
         rows, fields = self.inputs(rng, n, dtype)
@@ -229,11 +230,6 @@ def _by_label(errors: Floats, labels: Floats, shares: Floats) -> Floats:
     members = shares[:, None] * (labels[:, None] == [1, -1])
     with np.errstate(invalid="ignore"):
         return np.asarray(errors @ members / members.sum(axis=0))
-
-
-def _square_root(matrix: Floats) -> Floats:
-    variances, axes = np.linalg.eigh(matrix)
-    return np.asarray(axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)
 
 
 def draw_classes(rng: np.random.Generator, weights: Floats, n: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from quenched.model.population import Students, population_metrics
 from quenched.model.training import Training
 from quenched.numerics.lazy_gaussian import Revealed
+from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 from quenched.support.threads import stop_if_abandoned
 from quenched.theory.dynamics import kernel, particles
@@ -35,8 +36,7 @@ class Process:
     @functools.cached_property
     def root(self) -> Floats:
         """The symmetric square root of the teacher's Gram matrix."""
-        values, vectors = np.linalg.eigh(self.training.problem.data.gram())
-        return np.asarray(vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T)
+        return square_root(self.training.problem.data.gram())
 
     @property
     def noiseless(self) -> bool:
