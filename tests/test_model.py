@@ -20,7 +20,7 @@ from quenched.model.noun import numbers_of, replace
 from quenched.numerics import random_bits
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import _directions_from_scipy, _plain_directions, sobol
-from quenched.simulate.samples import make_world
+from quenched.simulate.worlds import make_world
 
 CLUSTERS = data.TwoClusters(0.5)
 

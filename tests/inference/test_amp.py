@@ -11,8 +11,8 @@ from scipy.optimize import brentq
 import quenched as qn
 from quenched import links, noise, priors
 from quenched.model.data import Teacher, ThreeClusters, TwoClusters
-from quenched.simulate.samples import make_world
 from quenched.simulate.spectral import spectral_start
+from quenched.simulate.worlds import make_world
 
 RETRIEVAL = Teacher(links.absolute)
 RIDGE = Teacher(links.linear, noise=noise.Gaussian(0.3))

@@ -12,7 +12,7 @@ from quenched import Problem, links, losses, noise
 from quenched.model.data import RandomFeatures, Spectrum, Teacher, TwoClusters
 from quenched.numerics.precision import float64
 from quenched.simulate.fits import _fitter
-from quenched.simulate.samples import make_world
+from quenched.simulate.worlds import make_world
 
 CLUSTERS = TwoClusters(1.0, 0.3)
 NOISY = Teacher(links.linear, noise=noise.Gaussian(0.3))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from quenched.numerics.hermite import Expansion, Exponents
+from quenched.numerics.matrices import rows_near_axes
 from quenched.support.checks import Floats
 
 _STANDARD_ERRORS = 5
@@ -44,7 +45,7 @@ def stairs(expansion: Expansion) -> Iterator[Stair]:
             return
         outside = outside - new.swapaxes(1, 2) @ new
         blur = np.sqrt(np.mean(np.sum((outside[1:] - outside[0]) ** 2, axis=(1, 2))))
-        yield Stair(leap, _tidy(new[0]), float(blur))
+        yield Stair(leap, rows_near_axes(new[0].T @ new[0]), float(blur))
 
 
 class _Ladder:
@@ -96,13 +97,3 @@ def _significant_axes(slopes: Floats, cuts: np.ndarray, rounding: float) -> Floa
         if count and (count, sizes[-count] / level) > clearest:
             best, clearest = axes[:, :, -count:].swapaxes(1, 2), (count, sizes[-count] / level)
     return best
-
-
-def _tidy(basis: Floats) -> Floats:
-    """The basis of the same subspace that is closest to the coordinate axes."""
-    projector, rows = basis.T @ basis, []
-    for _ in basis:
-        axis = np.argmax(np.round(np.diag(projector), 2))
-        rows.append(projector[axis] / np.sqrt(projector[axis, axis]))
-        projector = projector - np.outer(rows[-1], rows[-1])
-    return np.array(rows)

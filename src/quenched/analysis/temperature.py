@@ -29,7 +29,7 @@ def effective_temperature(
     if "integrated_response" not in result:
         raise ValueError("result has no response: compute it with two_time=True.")
     record = record_of(result)
-    run = summarise(result) if "seed" in result.dims else result
+    run = summarise(result)
     if set(run.correlation.dims) != {"step", "waiting_step"}:
         raise ValueError(f"result must be one run, but has {run.correlation.dims}: select one.")
     run, lag = _from_waiting_time(run, checks.number("waiting_time", waiting_time, at_least=0))

@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from quenched.classic.glauber import Couplings, check_sweeps, glauber, with_sweeps
-from quenched.classic.grids import MAX_SEEDS
 from quenched.model.optim import tabulate
 from quenched.results.dataset import with_record
 from quenched.support import checks
@@ -26,7 +25,7 @@ def anneal(
     """
     matrix = _check_couplings(couplings)
     temperatures = _temperatures(schedule, sweeps, len(matrix))
-    restarts = checks.integer("restarts", restarts, at_least=1, at_most=MAX_SEEDS)
+    restarts = checks.seeds(restarts, "restarts")
     seed = checks.integer("seed", seed)
     states, lowest, total = [], [], np.zeros(len(temperatures))
     with progress("anneal", restarts) as advance:

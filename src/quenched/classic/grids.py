@@ -13,7 +13,6 @@ from quenched.support.checks import Floats
 from quenched.support.progress import progress
 
 MAX_POINTS = 10**6
-MAX_SEEDS = 100_000
 
 
 class Grid:
@@ -58,7 +57,7 @@ class Runs:
 
     def __init__(self, d: Any, seeds: Any, seed: Any, per_seed: Any) -> None:
         self.d = checks.integer("d", d, at_least=2)
-        self.seeds = checks.integer("seeds", seeds, at_least=1, at_most=MAX_SEEDS)
+        self.seeds = checks.seeds(seeds)
         self.seed = checks.integer("seed", seed)
         self.per_seed = checks.flag("per_seed", per_seed)
 

@@ -9,6 +9,8 @@ from scipy.special import erfcx, log_ndtr, ndtr
 from scipy.stats import binom
 
 from quenched.classic.grids import Grid
+from quenched.numerics.gaussians import normal_density
+from quenched.numerics.panels import panel_rule
 from quenched.results.dataset import over_alpha, with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -79,8 +81,5 @@ def _nodes(odds: float, margin: float) -> tuple[Floats, Floats]:
     """A rule for u = (√q ξ − margin)/√(1 − q), with panels that shrink towards the kink at 0."""
     slope, offset = np.sqrt(odds), margin * np.sqrt(1 + odds)
     near_kink = (offset + np.sinh(np.arange(-50, 8) / 2)) / max(slope, 1e-100)
-    edges = np.unique(np.clip(np.r_[np.arange(-12, 13), near_kink], -12, 12))
-    nodes, weights = np.polynomial.legendre.leggauss(12)
-    half = np.diff(edges)[:, None] / 2
-    xi = (edges[:-1, None] + half * (nodes + 1)).ravel()
-    return slope * xi - offset, (half * weights).ravel() * np.exp(-(xi**2) / 2) / np.sqrt(2 * np.pi)
+    xi, weights = panel_rule(np.clip(np.r_[np.arange(-12, 13), near_kink], -12, 12), 12)
+    return slope * xi - offset, weights * normal_density(xi)

@@ -1,6 +1,5 @@
 """A forecast in words and a table, and as a figure."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from quenched.results.dataset import record_of
-from quenched.results.files import replacing, save
+from quenched.results.files import check_writable, replacing, save
 
 _MOST_NAMES = 12
 
@@ -46,9 +45,7 @@ def check_destination(path: Path, source: Path) -> None:
         raise ValueError(f"--out must be a file that ends in .csv or .nc, got {path}.")
     if path.exists() and source.exists() and path.samefile(source):
         raise ValueError(f"--out {path} would overwrite the data. Choose another name.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"--out {path}: {folder} is not a folder that can be written to.")
+    check_writable(path, path.parent)
 
 
 def write(result: xr.Dataset, path: Path) -> Path:

@@ -1,7 +1,6 @@
 """What a run leaves behind: a printed table, and a folder of files."""
 
 import math
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,13 +15,6 @@ from quenched.results.files import save
 from quenched.results.plots import plot
 
 _MOST_POINTS = 11
-
-
-def check_folder(folder: Path) -> None:
-    """Refuse a folder that cannot be written, before the work rather than after it."""
-    existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ValueError(f"--out {folder}: {existing} is not a folder that can be written to.")
 
 
 def write(results: Mapping[str, xr.Dataset], folder: Path) -> list[str]:
@@ -49,7 +41,7 @@ def write(results: Mapping[str, xr.Dataset], folder: Path) -> list[str]:
 
 def table(results: Mapping[str, xr.Dataset]) -> str:
     """The main quantities at up to eleven points, the theory above the simulation."""
-    curves = {name: summarise(r) if "seed" in r.dims else r for name, r in results.items()}
+    curves = {name: summarise(result) for name, result in results.items()}
     quantities = headline_quantities(list(curves.values()))[:4]
     blocks = []
     for title, curve in curves.items():

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import xarray as xr
 
-from quenched.experiments import executors, outputs
+from quenched.experiments import executors
 from quenched.experiments.files import Call
 from quenched.results.dataset import record_of
+from quenched.results.files import check_writable
 from quenched.support.errors import QuenchedWarning
 
 
@@ -31,7 +32,7 @@ def execute(
             raise ValueError("Shards meet in a folder: give the same --out to all of them.")
         part = int(match[1]), int(match[2])
     if out is not None:
-        outputs.check_folder(out)
+        check_writable(out, out)
     with executors.connect(workers, scheduler) as executor:
         options = {"store": out and out / "points", "executor": executor, "shard": part}
         # The simulation goes first, because its checks cover the theory's arguments and its size.

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from quenched.model.functions import Program, Staged, evaluate
+from quenched.model.functions import Staged, evaluate
 from quenched.model.source import Data
 from quenched.numerics.breaks import Trace, trace
 from quenched.numerics.proximal import slope_and_curvature
@@ -53,17 +53,10 @@ def along(
     return np.concatenate(parts, axis=1)[:, : len(t)]
 
 
+@functools.lru_cache(maxsize=256)
 def profile(loss: Staged, label: float) -> Profile:
     """A loss of one output, at one label."""
-    return _scalar_profile(loss.program, tuple(loss.parameters.items()), float(label))
-
-
-@functools.lru_cache(maxsize=256)
-def _scalar_profile(
-    program: Program, parameters: tuple[tuple[str, float], ...], label: float
-) -> Profile:
-    loss = Staged(program, dict(parameters))
-    return _profile(loss, np.zeros(()), np.ones(()), np.array(label), _GRID)
+    return _profile(loss, np.zeros(()), np.ones(()), np.array(label, float), _GRID)
 
 
 @np.errstate(all="ignore")
@@ -120,19 +113,15 @@ def shape_of(loss: Staged, data: Data) -> Shape:
         size = data.label_shape[0]
         labels = np.eye(size) if data.label_kind == "classes" else typical_labels(data, 8)
         rows = tuple(map(tuple, labels))
-        profiles = _vector_profiles(loss.program, tuple(loss.parameters.items()), rows)
+        profiles = _vector_profiles(loss, rows)
     flaw = next((each.flaw for each in profiles if each.flaw), "")
     kinked = any(each.slope.jumps.any() for each in profiles)
     return Shape(flaw, kinked, not kinked and not any(p.slope.corners.any() for p in profiles))
 
 
 @functools.lru_cache(maxsize=32)
-def _vector_profiles(
-    program: Program,
-    parameters: tuple[tuple[str, float], ...],
-    labels: tuple[tuple[float, ...], ...],
-) -> list[Profile]:
-    loss, rng = Staged(program, dict(parameters)), np.random.default_rng(0)
+def _vector_profiles(loss: Staged, labels: tuple[tuple[float, ...], ...]) -> list[Profile]:
+    rng = np.random.default_rng(0)
     lines = rng.standard_normal((12, 2, len(labels[0])))
     grid = 0.5 * np.sinh(np.linspace(-4.1, 4.2, 60))
     return [

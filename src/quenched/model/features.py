@@ -6,11 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from quenched.model.functions import Program, Shapes, Staged, evaluate, name_of, stage
+from quenched.model.functions import Shapes, Staged, evaluate, name_of, stage_scalar
 from quenched.model.priors import Prior
 from quenched.model.source import Data
 from quenched.model.teacher import Teacher
-from quenched.numerics.quadrature import Indices, integrate, normal_density
+from quenched.numerics.gaussians import normal_density
+from quenched.numerics.quadrature import Indices, integrate
 from quenched.support import checks
 from quenched.support.checks import Floats
 
@@ -37,8 +38,7 @@ class RandomFeatures(Data):
 
     def __post_init__(self) -> None:
         checks.instance("teacher", self.teacher, Teacher, "data.Teacher(links.sign)")
-        if stage("activation", self.activation, ((),)).program.output_shape:
-            raise ValueError("activation must return one number.")
+        stage_scalar("activation", self.activation)
         self._check_number("width_ratio", above=0, infinite=True)
 
     def _signatures(self) -> dict[str, Shapes]:
@@ -72,13 +72,12 @@ def hermite_of(features: RandomFeatures) -> Hermite:
     """κ₀, κ₁ and κ*² of the activation, at the variance that F x/√d has."""
     spectrum = features.teacher.spectrum
     variance = float(spectrum.fractions @ spectrum.eigenvalues) if spectrum else 1.0
-    activation = stage("activation", features.activation, ((),))
-    return _hermite(activation.program, tuple(activation.parameters.items()), variance**0.5)
+    activation = stage_scalar("activation", features.activation)
+    return _hermite(activation, variance**0.5)
 
 
 @functools.lru_cache(maxsize=64)
-def _hermite(program: Program, parameters: tuple[tuple[str, float], ...], scale: float) -> Hermite:
-    activation = Staged(program, dict(parameters))
+def _hermite(activation: Staged, scale: float) -> Hermite:
 
     def moments(x: Floats, _: Indices) -> Floats:
         values = evaluate(activation, scale * x.ravel()).reshape(x.shape)
@@ -89,9 +88,7 @@ def _hermite(program: Program, parameters: tuple[tuple[str, float], ...], scale:
             :, 0
         ]
     if not np.isfinite(square) or square - mean**2 <= 1e-12 * square:
-        raise ValueError(
-            f"The activation {name_of(program.function)} must be finite and not constant."
-        )
+        raise ValueError(f"The activation {name_of(activation)} must be finite and not constant.")
     rest = square - mean**2 - slope**2
     return Hermite(
         mean if mean**2 > 1e-20 * square else 0.0,

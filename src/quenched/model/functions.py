@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from quenched.numerics.compilation import padded_size
 from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 
@@ -35,6 +36,9 @@ class Staged:
 
     program: Program = field(metadata={"static": True})
     parameters: dict[str, Any]
+
+    def __hash__(self) -> int:
+        return hash((self.program, *self.parameters.items()))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.program.function(*arguments, **self.parameters)
@@ -107,12 +111,19 @@ def stage(role: str, function: AnyFunction, shapes: Shapes) -> Staged:
         ) from error
 
 
+def stage_scalar(role: str, function: AnyFunction) -> Staged:
+    """`stage` for a function from one number to one number."""
+    staged = stage(role, function, ((),))
+    if staged.program.output_shape:
+        raise ValueError(f"{role} must return one number.")
+    return staged
+
+
 @float64
 def evaluate(function: Staged, *rows: Any) -> Floats:
     """`function` on each row of its arguments, in double precision, as a NumPy array."""
     count = len(rows[0])
-    # Padding to a power of two keeps a new sample size from compiling anew.
-    padding = max(1 << (count - 1).bit_length(), 4096) - count
+    padding = padded_size(count) - count
     padded = [
         np.pad(np.asarray(row, float), [(0, padding)] + [(0, 0)] * (np.ndim(row) - 1))
         for row in rows

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import zeta
 
-from quenched.model.functions import Staged, evaluate, stage
+from quenched.model.functions import Staged, evaluate, stage_scalar
 from quenched.model.kernels import DotProduct, Eigenspaces, PowerLaw
 from quenched.numerics import harmonics
 from quenched.support import checks
@@ -45,9 +45,7 @@ def check_task(kernel: Any, target: Any, n: Any, ridge: Any, noise_variance: Any
         "a function of z = x·w/√d." if on_sphere else "kernels.PowerLaw."
     )
     if callable(target) and on_sphere:
-        target = stage("target", target, ((),))
-        if target.program.output_shape:
-            raise ValueError("target must return one number.")
+        target = stage_scalar("target", target)
     elif on_sphere or not isinstance(target, PowerLaw):
         target = np.atleast_1d(checks.array("target", target, at_least=0, hint=hint))
         if isinstance(kernel, Eigenspaces) and len(target) > len(kernel.eigenvalues):
@@ -83,7 +81,7 @@ def harmonic_modes(kernel: DotProduct, target: Floats | Staged) -> Modes:
     counts = harmonics.multiplicities(kernel.d)
     cosines, weights = harmonics.quadrature(kernel.d)
     basis = harmonics.zonal(kernel.d, len(counts), cosines) * weights
-    values = _finite("profile", stage("profile", kernel.profile, ((),)), np.append(cosines, 1.0))
+    values = _finite("profile", stage_scalar("profile", kernel.profile), np.append(cosines, 1.0))
     diagonal, values = values[-1], values[:-1]
     coefficients = basis @ values
     coefficients[np.abs(coefficients) < _ROUNDING * np.sqrt(len(counts)) * abs(diagonal)] = 0

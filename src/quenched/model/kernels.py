@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quenched.model.functions import Shapes, stage
+from quenched.model.functions import Shapes, stage_scalar
 from quenched.model.noun import Noun
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -53,8 +53,7 @@ class DotProduct(Noun):
     _static: ClassVar[tuple[str, ...]] = ("d",)
 
     def __post_init__(self) -> None:
-        if stage("profile", self.profile, ((),)).program.output_shape:
-            raise ValueError("profile must return one number.")
+        stage_scalar("profile", self.profile)
         self._set(d=checks.integer("d", self.d, at_least=3, at_most=10**6))
 
     def _signatures(self) -> dict[str, Shapes]:

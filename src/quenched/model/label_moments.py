@@ -8,11 +8,13 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from quenched.model.functions import Staged, evaluate, name_of, stage
+from quenched.model.functions import Staged, evaluate, name_of, stage_scalar
+from quenched.model.label_noise import added_noise
 from quenched.model.noise import AddedNoise, Flip, Logit
 from quenched.model.noun import require_single_numbers
 from quenched.model.teacher import Teacher
 from quenched.numerics.hermite import Rows, expand, unexplained_variance
+from quenched.numerics.matrices import square_root
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
@@ -50,9 +52,7 @@ def prepare_one_step(
     data: Any, activation: Callable[..., Any], width_ratio: Any, learning_rate: Any, ridge: Any
 ) -> OneStep:
     _check_teacher(data)
-    staged = stage("activation", activation, ((),))
-    if staged.program.output_shape:
-        raise ValueError("activation must return one number.")
+    staged = stage_scalar("activation", activation)
     width_ratio = checks.number("width_ratio", width_ratio, above=0)
     learning_rate = checks.number("learning_rate", learning_rate, at_least=0)
     ridge = checks.number("ridge", ridge, above=0)
@@ -84,7 +84,7 @@ def _check_teacher(data: Any) -> None:
             "For a few units on other data, use training with steps=1."
         )
     require_single_numbers(data, "one_step")
-    if isinstance(data.noise, AddedNoise) and np.isinf(data.noise.moments()[1]):
+    if np.isinf(added_noise(data).variance):
         raise UnsupportedError(
             "The label noise has no finite variance, so neither has a step on the square loss. "
             "Use noise with lighter tails."
@@ -92,8 +92,7 @@ def _check_teacher(data: Any) -> None:
 
 
 def _label_moments(data: Teacher, learns: bool) -> tuple[float, Floats, float, float, float]:
-    values, axes = np.linalg.eigh(data.gram())
-    root = axes * np.sqrt(np.maximum(values, 0)) @ axes.T
+    root = square_root(data.gram())
     mean_label = _in_chunks(partial(_mean_label, data, root))
     expansion = expand(mean_label, data.directions, 1)
     linear = expansion.coefficients[1:, 0]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from quenched.model.functions import Shapes, stage
+from quenched.model.functions import Shapes, stage_scalar
 from quenched.model.noun import Noun
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -90,8 +90,7 @@ class TwoLayer(Network):
     _static: ClassVar[tuple[str, ...]] = ("train_readout",)
 
     def __post_init__(self) -> None:
-        if stage("activation", self.activation, ((),)).program.output_shape:
-            raise ValueError("activation must return one number.")
+        stage_scalar("activation", self.activation)
         self._set(
             readout=np.atleast_1d(checks.array("readout", self.readout, max_dimensions=2)),
             train_readout=checks.flag("train_readout", self.train_readout),

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit, ndtri, softmax
 
-from quenched.model.functions import Shapes, evaluate, stage
+from quenched.model.functions import Shapes, evaluate, stage_scalar
 from quenched.model.noun import Noun
 from quenched.model.priors import Components, split_uniform
 from quenched.support import checks
@@ -82,8 +82,7 @@ class Additive(AddedNoise):
     log_density: Callable[..., Any]
 
     def __post_init__(self) -> None:
-        if stage("log_density", self.log_density, ((),)).program.output_shape:
-            raise ValueError("log_density must return one number.")
+        stage_scalar("log_density", self.log_density)
         self.table()
 
     def _signatures(self) -> dict[str, Shapes]:
@@ -92,7 +91,7 @@ class Additive(AddedNoise):
     def table(self) -> tuple[Floats, Floats]:
         """Cell edges from −1e9 to 1e9, 2e-4 apart in relative terms, and each cell's mass."""
         edges = 1e-6 * np.sinh(np.linspace(-1, 1, 2**18 + 1) * np.arcsinh(1e15))
-        density = stage("log_density", self.log_density, ((),))
+        density = stage_scalar("log_density", self.log_density)
         logs = evaluate(density, (edges[1:] + edges[:-1]) / 2)
         # Outside its support, a density written with logarithms gives NaN.
         logs = np.where(np.isnan(logs), -np.inf, logs)

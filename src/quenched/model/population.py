@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.noise import AddedNoise
+from quenched.model.label_noise import added_noise, with_expected
 from quenched.model.problem import Problem
 from quenched.numerics.compilation import jit_loop
 from quenched.numerics.matrices import square_root
@@ -101,12 +101,8 @@ def _teacher_nodes(
     normals, weights = wide_normals(uniforms[:gaussians])
     fields = square_root(gram) @ normals[: data.directions]
     chances = uniforms[gaussians:].T.reshape(points, *data.label_shape)
-    labels = mean_labels = data.label(fields.T, chances)
-    noise, label_variance = getattr(data, "noise", None), 0.0
-    if isinstance(noise, AddedNoise):
-        # Its share of the squared error is known exactly, however heavy its tails.
-        mean, variance = noise.moments()
-        mean_labels, label_variance = labels - noise.sample(chances) + mean, label_size * variance
+    labels, mean_labels = with_expected(data, fields.T, chances)
+    label_variance = label_size * added_noise(data).variance
     draws = normals[data.directions :, :, None]
     return _Nodes(fields, labels, mean_labels, weights, draws, weights[:, None]), label_variance
 

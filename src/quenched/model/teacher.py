@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from quenched.model import priors
-from quenched.model.functions import Program, Shapes, Staged, evaluate, name_of, stage
+from quenched.model.functions import Shapes, Staged, evaluate, name_of, stage
 from quenched.model.noise import Noise
 from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum
@@ -61,7 +61,7 @@ class Teacher(Data):
 
     def _classify_labels(self) -> None:
         link = self._staged_link()
-        outputs = _probe(link.program, tuple(link.parameters.items()), self.directions)
+        outputs = _probe(link, self.directions)
         if outputs.ndim > 2 or not np.isfinite(outputs).all():
             raise ValueError(
                 f"The link {name_of(self.link)} must give a finite number or vector for every z."
@@ -122,11 +122,11 @@ class Teacher(Data):
 
 
 @functools.lru_cache(maxsize=64)
-def _probe(program: Program, parameters: tuple[tuple[str, float], ...], directions: int) -> Floats:
+def _probe(link: Staged, directions: int) -> Floats:
     """The link on typical and on rare fields."""
     fields = np.random.default_rng(0).standard_normal((4096, directions))
     fields[::4] *= 2.5
-    return evaluate(Staged(program, dict(parameters)), fields if directions > 1 else fields[:, 0])
+    return evaluate(link, fields if directions > 1 else fields[:, 0])
 
 
 def _kind_of(outputs: Floats) -> str:

@@ -1,4 +1,4 @@
-"""`jax.jit` with the CPU compiler settings that suit kernels around a user's function."""
+"""Compiling kernels around a user's function: the CPU settings that suit them, and few shapes."""
 
 import functools
 from collections.abc import Callable
@@ -50,3 +50,8 @@ def _accepts(option: str, value: Any) -> bool:
     except (jax.errors.JaxRuntimeError, ValueError):
         return False
     return True
+
+
+def padded_size(count: int, least: int = 4096) -> int:
+    """A power of two with room for `count`, so that a new size seldom compiles anew."""
+    return max(1 << (count - 1).bit_length(), least)

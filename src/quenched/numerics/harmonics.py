@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from quenched.numerics.panels import panel_rule
 from quenched.support.checks import Floats
 
 MAX_DEGREE = 600
@@ -26,12 +27,10 @@ def multiplicities(d: int) -> Floats:
 def quadrature(d: int) -> tuple[Floats, Floats]:
     """Nodes and weights for the cosine of a uniform point. A panel ends at 0, for kinks there."""
     reach = min(np.pi / 2, 16 / np.sqrt(d - 2))
-    nodes, weights = np.polynomial.legendre.leggauss(12)
-    panels = 1024
-    latitudes = (reach * ((2 * np.arange(panels)[:, None] + 1 + nodes) / panels - 1)).ravel()
+    latitudes, weights = panel_rule(reach * np.linspace(-1, 1, 1025), 12)
     cosines = np.sin(latitudes)
     logarithm = np.log1p(-2 * np.sin(latitudes / 2) ** 2)
-    density = np.tile(weights, panels) * np.exp((d - 2) * logarithm)
+    density = weights * np.exp((d - 2) * logarithm)
     return cosines, density / density.sum()
 
 

@@ -91,16 +91,16 @@ def forward(
     """
     (count, particles), (alpha, resolution, crowding) = normals.shape, settings
     old = u @ known.e.T
-    old += (u - old @ known.e) @ known.e.T
-    explained = old @ known.e
-    rest = u - explained
+    rest = u - old @ known.e
+    missed = rest @ known.e.T
+    old, rest = old + missed, rest - missed @ known.e
     new, whitener = factorise(rest @ rest.T, resolution**2 * jnp.sum(u * u, axis=1) + _TINY)
     e = whitener @ rest
     h = combine(old, known.y)
 
     # The noise is made exactly orthogonal to every v and to h, and given its exact variance.
     pair = jnp.concatenate([h, normals])
-    along_v = jnp.concatenate([explained @ known.f.T / alpha, _along_v(normals, known)])
+    along_v = jnp.concatenate([(u - rest) @ known.f.T / alpha, _along_v(normals, known)])
     gram = inner(pair, pair)
     _, whitener = factorise(gram - along_v @ along_v.T, 1e-4 * jnp.diag(gram) + _TINY)
     variance = 1 - crowding * _rank(known.f) / particles

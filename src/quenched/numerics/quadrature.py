@@ -1,18 +1,18 @@
-"""Gauss–Legendre panels, fixed or adaptive, for many integrals at once."""
+"""Adaptive Gauss–Legendre panels, for many integrals at once."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
+from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
+from quenched.numerics.panels import ORDER, legendre
 from quenched.support.checks import Floats
 
 Indices = NDArray[np.intp]
 
-ORDER = 20
 _MAX_ROUNDS = 40
 _MAX_GROWTH = 8
 
@@ -28,28 +28,11 @@ class Integrals(NamedTuple):
 
 
 @functools.cache
-def _rule(order: int) -> tuple[Floats, Floats]:
-    nodes, weights = legendre.leggauss(order)
-    return (nodes + 1) / 2, weights / 2
-
-
-def panel_rule(edges: Floats, order: int = ORDER) -> tuple[Floats, Floats]:
-    """Nodes and weights of `order` points on each panel between sorted `edges`."""
-    nodes, weights = _rule(order)
-    widths = np.diff(edges)[:, None]
-    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
-
-
-def normal_density(x: Floats) -> Floats:
-    return np.asarray(np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
-
-
-@functools.cache
 def _mean_and_tail() -> Floats:
     """From values at the nodes to their mean and their last two Legendre coefficients."""
-    nodes, weights = _rule(ORDER)
+    nodes, weights = legendre(ORDER)
     degrees = np.array([0, ORDER - 2, ORDER - 1])
-    basis = legendre.legvander(2 * nodes - 1, ORDER - 1)[:, degrees]
+    basis = legvander(2 * nodes - 1, ORDER - 1)[:, degrees]
     return np.asarray(weights[:, None] * basis * np.sqrt(2 * degrees + 1))
 
 
@@ -59,7 +42,7 @@ class Panels(NamedTuple):
     row: Indices
 
     def nodes(self) -> Floats:
-        return self.low[:, None] + self.width[:, None] * _rule(ORDER)[0]
+        return self.low[:, None] + self.width[:, None] * legendre(ORDER)[0]
 
 
 def panel_sums(values: Floats, width: Floats, other_mass: Any) -> tuple[Floats, Floats]:

@@ -81,9 +81,9 @@ def sobol(rng: np.random.Generator, dimensions: int, count: int) -> Floats:
     return (sobol_integers(rng, dimensions, count) + 0.5) * 2.0**-_BITS
 
 
-def wide_normals(uniforms: Floats) -> tuple[Floats, Floats]:
+def wide_normals(uniforms: Floats, widening: float = 1.0) -> tuple[Floats, Floats]:
     """Points of a wider Gaussian, with weights that undo it, so that long tails add no noise."""
-    scale = 1 + 1 / len(uniforms)
+    scale = 1 + widening / len(uniforms)
     normals = ndtri(uniforms)
     weights = np.exp(-(scale**2 - 1) * np.sum(normals**2, axis=0) / 2)
     return scale * normals, weights / weights.sum()

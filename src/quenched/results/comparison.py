@@ -16,8 +16,7 @@ def compare(theory: xr.Dataset, runs: xr.Dataset) -> xr.Dataset:
     """
     checks.instance("theory", theory, xr.Dataset, "the result of theory.training")
     checks.instance("runs", runs, xr.Dataset, "the result of simulate.training")
-    if "seed" in runs.dims:
-        runs = summarise(runs)
+    runs = summarise(runs)
     theory = _at_the_points_of(runs, theory)
     gaps = {}
     for name in runs.data_vars:

@@ -60,11 +60,18 @@ def drop_single_unit(result: xr.Dataset) -> xr.Dataset:
     return result.assign_coords({name: np.arange(result.sizes[name]) for name in names})
 
 
+def stack(runs: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """Each quantity of several runs as one array, whose first axis counts the runs."""
+    return {name: np.array([run[name] for run in runs]) for name in runs[0]}
+
+
 def summarise(runs: xr.Dataset, per_seed: bool = False) -> xr.Dataset:
     """The mean over the dimension `seed` and, for each `x`, its standard error `x_stderr`.
 
-    With `per_seed` the runs are kept as they are. One seed has a standard error of NaN.
+    With `per_seed`, or no such dimension, the runs are kept. One seed has a standard error of NaN.
     """
+    if "seed" not in runs.dims:
+        return runs
     count = runs.sizes["seed"]
     if per_seed:
         return runs.assign_coords(seed=np.arange(count))

@@ -144,3 +144,10 @@ def _ends_with_whole_row(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(-min(16, path.stat().st_size), os.SEEK_END)
         return file.read().rstrip().endswith((b",", b'"'))
+
+
+def check_writable(out: Path, folder: Path) -> None:
+    """Refuse an --out whose `folder` cannot be written, before the work rather than after it."""
+    existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ValueError(f"--out {out}: {existing} is not a folder that can be written to.")

@@ -51,7 +51,7 @@ def plot(
     if labels is not None and len(labels) != len(results):
         raise ValueError(f"labels must have {len(results)} entries, got {len(labels)}.")
     records = [record_of(result) for result in results]
-    curves = [summarise(result) if "seed" in result.dims else result for result in results]
+    curves = [summarise(result) for result in results]
     dimension = next(filter(None, map(running_dimension, curves)), None)
     if dimension is None:
         raise ValueError("plot needs a curve, and these are single points. Pass a list as alpha.")

@@ -11,10 +11,10 @@ from quenched.model.optim import Optimizer
 from quenched.model.problem import Init, Problem
 from quenched.model.training import Training, check_training
 from quenched.numerics.precision import float64
-from quenched.results.dataset import check_alpha, over_alpha, summarise, with_record
+from quenched.results.dataset import check_alpha, over_alpha, stack, summarise, with_record
 from quenched.results.training import label_training
-from quenched.simulate.samples import check_runs, sample_count
 from quenched.simulate.trajectory import Setup, trajectory
+from quenched.simulate.worlds import check_runs, sample_count
 from quenched.support import checks
 from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
@@ -66,7 +66,7 @@ def training(
         def solve(point: int, _: float) -> xr.Dataset:
             tasks = (functools.partial(trajectory, setups[point], k, advance) for k in range(seeds))
             runs = list(in_threads(tasks, needed))
-            arrays = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
+            arrays = stack(runs)
             stopped, stop_step = arrays.pop("stopped"), arrays.pop("stop_step")
             curves = label_training(request, arrays, leading=("seed",))
             if stop_below is None and stop_gradient_below is None:

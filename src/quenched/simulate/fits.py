@@ -12,18 +12,13 @@ from quenched.model.functions import Staged, name_of
 from quenched.model.label_noise import irreducible_mse
 from quenched.model.problem import Problem
 from quenched.numerics.precision import float64
-from quenched.results.dataset import summarise, with_record
+from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.estimators import Points, curve_of
+from quenched.simulate.grading import grade
 from quenched.simulate.local_fit import local_fit
 from quenched.simulate.minimise import minimise
 from quenched.simulate.objectives import DataTerm
-from quenched.simulate.samples import (
-    check_runs,
-    feature_count,
-    grade,
-    make_world,
-    sample_count,
-)
+from quenched.simulate.worlds import check_runs, feature_count, make_world, sample_count
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import warn
@@ -131,7 +126,3 @@ def training_metrics(problem: Problem, fit: Fit, rows: Floats, labels: Floats) -
     error, loss, _ = grade(problem, rows @ fit.weights + fit.bias, labels, labels, fit.readout)
     norm2 = np.mean(fit.weights**2)
     return {"weight_norm2": norm2, "train_error": error.mean(), "train_loss": loss.mean()}
-
-
-def stack(runs: list[Values]) -> Values:
-    return {name: np.array([run[name] for run in runs]) for name in runs[0]}

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from quenched.model.functions import Staged, evaluate, stage
+from quenched.model.functions import Staged, evaluate, stage_scalar
 from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics import harmonics
 from quenched.numerics.precision import float64
 from quenched.results.dataset import summarise, with_record
-from quenched.simulate.samples import MAX_SEEDS
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
@@ -56,7 +55,7 @@ def kernel_ridge(
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
     largest = checks.integer("n", int(task.n.max()), at_most=MAX_SAMPLES)
-    seeds = checks.integer("seeds", seeds, at_least=1, at_most=MAX_SEEDS)
+    seeds = checks.seeds(seeds)
     seed = checks.integer("seed", seed)
     checks.flag("per_seed", per_seed)
     d = _dimension(task, d, largest)
@@ -108,7 +107,7 @@ def _sampler(task: Task, d: int) -> tuple[Sampler, float]:
     assert not isinstance(task.target, PowerLaw)
     # Only to refuse a profile that is no kernel: the fit below never sees the spectrum.
     harmonic_modes(task.kernel, task.target)
-    profile = stage("profile", task.kernel.profile, ((),))
+    profile = stage_scalar("profile", task.kernel.profile)
     return functools.partial(_on_sphere, profile, task.target, d), 0.0
 
 

@@ -19,10 +19,12 @@ from quenched.results.dataset import (
     check_alpha,
     drop_single_unit,
     over_alpha,
+    stack,
     summarise,
     with_record,
 )
-from quenched.simulate.samples import World, check_runs, make_world, sample_count
+from quenched.simulate.samples import World
+from quenched.simulate.worlds import check_runs, make_world, sample_count
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
@@ -74,7 +76,7 @@ def one_step(
         def solve(index: int, value: float) -> xr.Dataset:
             tasks = (partial(run, index, sample_count(value, d), k) for k in range(seeds))
             runs = list(in_threads(tasks, needed))
-            stacked = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
+            stacked = stack(runs)
             dims = ("seed", "direction")
             return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stacked.items()})
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from quenched.model.problem import Problem
 from quenched.model.training import KICK, Training
-from quenched.numerics.compilation import jit_loop
+from quenched.numerics.compilation import jit_loop, padded_size
 from quenched.simulate.inputs import Inputs, Singles
 from quenched.support.checks import Floats
 
@@ -42,8 +42,7 @@ class Learners:
         self._plan = np.transpose(training.plan)
         self._forces = np.array([training.force(step) for step in waiting])
         self._inside = rng.random((training.replicas, n)) < training.optimizer.fraction
-        # Padding to a power of two keeps a new alpha or d from compiling anew.
-        padded = max(1 << (n - 1).bit_length(), 4096)
+        padded = padded_size(n)
         # One array, with the batch as its last row, since each argument of a call costs time.
         self._fields = np.zeros((copies, problem.units + 1, padded), np.float32)
         leaves, self._structure = jax.tree.flatten(problem.for_samples())

@@ -9,20 +9,21 @@ import xarray as xr
 from quenched.model.posterior import spectral
 from quenched.model.posterior.channel import Channel
 from quenched.model.posterior.channels import channel_of
-from quenched.model.posterior.gaussians import at_least
 from quenched.model.posterior.iteration import informed_start, iterate, nudged
 from quenched.model.posterior.start import MATRIX, check_damping, check_iterations, check_overlap
 from quenched.model.source import Data
+from quenched.numerics.matrices import at_least
 from quenched.numerics.precision import float64
 from quenched.results.dataset import (
     check_alpha,
     drop_single_unit,
     over_alpha,
+    stack,
     summarise,
     with_record,
 )
-from quenched.simulate.samples import check_runs, make_world, sample_count
 from quenched.simulate.symmetry import alignment
+from quenched.simulate.worlds import check_runs, make_world, sample_count
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
@@ -90,7 +91,7 @@ def amp(
     def point(index: int, value: float) -> xr.Dataset:
         runs = [run(value, np.random.default_rng([seed, index, k])) for k in range(seeds)]
         dims = ("seed", "iteration", *MATRIX)
-        stacked = {name: np.array([each[name] for each in runs]) for name in runs[0]}
+        stacked = stack(runs)
         variables = {name: (dims[: values.ndim], values) for name, values in stacked.items()}
         result = xr.Dataset(variables, {"iteration": np.arange(iterations + 1)})
         return drop_single_unit(summarise(result, per_seed))

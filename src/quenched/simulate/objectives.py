@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from quenched.model.functions import Staged
+from quenched.numerics.compilation import padded_size
 from quenched.support.checks import Floats
 
 
@@ -23,8 +24,7 @@ class Slopes(NamedTuple):
 class DataTerm:
     def __init__(self, loss: Staged, labels: Floats) -> None:
         self.count = len(labels)
-        # Padding to a power of two keeps a new sample size from compiling anew.
-        self._rows = np.arange(max(1 << (self.count - 1).bit_length(), 1024)) % self.count
+        self._rows = np.arange(padded_size(self.count, 1024)) % self.count
         self._loss, self._labels = jax.device_put((loss, labels[self._rows]))
 
     def slopes(self, h: Floats) -> Slopes:

@@ -16,7 +16,8 @@ from quenched.model.single_pass import check_online
 from quenched.numerics.precision import float64
 from quenched.results.dataset import summarise, with_record
 from quenched.results.passes import finish_pass, label_pass
-from quenched.simulate.samples import World, check_runs, make_world
+from quenched.simulate.samples import World
+from quenched.simulate.worlds import check_runs, make_world
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError, UnsupportedError

@@ -8,10 +8,10 @@ import xarray as xr
 from quenched.model.plug_in import hebb_bias, hebb_problem
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.results.dataset import summarise, with_record
+from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.estimators import Points, curve_of
-from quenched.simulate.fits import Fit, Values, stack, training_metrics
-from quenched.simulate.samples import check_runs, make_world, sample_count
+from quenched.simulate.fits import Fit, Values, training_metrics
+from quenched.simulate.worlds import check_runs, make_world, sample_count
 from quenched.support import checks
 
 

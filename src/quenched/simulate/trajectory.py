@@ -13,7 +13,8 @@ from quenched.model.training import Training
 from quenched.numerics.precision import float64
 from quenched.simulate.inputs import DenseInputs, Inputs, LazyInputs
 from quenched.simulate.learners import Learners
-from quenched.simulate.samples import World, make_world
+from quenched.simulate.samples import World
+from quenched.simulate.worlds import make_world
 from quenched.support.checks import Floats
 from quenched.support.threads import stop_if_abandoned
 

@@ -82,6 +82,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def seeds(value: Any, name: str = "seeds") -> int:
+    """How many independent runs are asked for."""
+    return integer(name, value, at_least=1, at_most=100_000)
+
+
 def instance(name: str, value: Any, kind: type[T], example: str) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be something like {example}, got {value!r}.")

@@ -1,11 +1,11 @@
 """The argmax teacher. Permuting classes makes V a single number on the plane Σz = 0."""
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, owens_t
+from scipy.special import log_ndtr
 
 from quenched.model.posterior.channel import Channel, Moments, Observed
-from quenched.model.posterior.gaussians import hazard, safe_log
 from quenched.model.posterior.labels import LabelLaw
+from quenched.numerics.gaussians import argmax_disagreement, hazard, safe_log
 from quenched.support.checks import Floats
 
 
@@ -72,22 +72,5 @@ class Argmax(Channel):
     def error(self, q: Floats, variance: Floats) -> float:
         angle = np.arctan2(*np.sqrt(np.maximum([self.on_plane(variance), self.on_plane(q)], 0)))
         # With negative contrast the best guess is the least likely winner.
-        missed = _disagreement(self.classes, angle if self.contrast >= 0 else np.pi - angle)
+        missed = argmax_disagreement(self.classes, angle if self.contrast >= 0 else np.pi - angle)
         return float(1 - self.stray - self.contrast * (1 - missed))
-
-
-def _disagreement(classes: int, angle: float) -> float:
-    """The chance that two Gaussian vectors, with correlation cos(angle), differ in argmax."""
-    if classes == 2 or np.sin(angle) < 1e-15:
-        return angle / np.pi
-    r, s = np.cos(angle), np.sin(angle)
-    if classes == 3:
-        return float(2 / 3 - 3 / (4 * np.pi**2) * ((np.pi - angle) ** 2 - np.arccos(r / 2) ** 2))
-    grid = np.arange(-7, 7, 0.25) + 0.0917
-    weights = np.exp(-(grid**2) / 2) / np.exp(-(grid**2) / 2).sum()
-    a = grid[:, None]
-    b = r * a + s * grid
-    # Owen's formula for the bivariate normal distribution function.
-    both = (ndtr(a) + ndtr(b) - (a * b < 0)) / 2 - owens_t(a, grid / a)
-    both -= owens_t(b, (s * a - r * grid) / b)
-    return float(1 - classes * weights @ both ** (classes - 1) @ weights)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy.special import ndtri
 
-from quenched.model.posterior.gaussians import on_eigenvalues
+from quenched.numerics.matrices import inverse_root
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 
@@ -23,7 +23,7 @@ def cloud(
     weights = np.tile(np.exp((1 - widening**2) * np.sum(normals**2, axis=0) / 2), 2)
     weights /= weights.sum()
     points = np.hstack([normals, -normals])
-    points = on_eigenvalues(lambda values: values**-0.5, points * weights @ points.T) @ points
+    points = inverse_root(points * weights @ points.T) @ points
     return points, weights, np.tile(spare, 2)
 
 

@@ -5,8 +5,8 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr
 
 from quenched.model.posterior.channel import Channel, Moments, Observed
-from quenched.model.posterior.gaussians import mix, safe_log
 from quenched.model.source import Classes
+from quenched.numerics.gaussians import mix, safe_log
 from quenched.support.checks import Floats
 
 

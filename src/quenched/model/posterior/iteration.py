@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from quenched.model.posterior.channel import Channel, Observed
-from quenched.model.posterior.gaussians import at_least, on_eigenvalues, square_root
 from quenched.model.posterior.weights import denoise, is_discrete, row_components
 from quenched.model.source import Data
+from quenched.numerics.matrices import at_least, inverse_root, square_root
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 
@@ -128,7 +128,7 @@ def _positive(precision: Floats, variance: Floats) -> Floats:
     """Without negative eigenvalues, judged where V = I, since V may span many decades."""
     if not np.isfinite(precision).all():
         return precision
-    root, unroot = square_root(variance), on_eigenvalues(lambda values: values**-0.5, variance)
+    root, unroot = square_root(variance), inverse_root(variance)
     return np.asarray(unroot @ at_least(0, root @ precision @ root) @ unroot)
 
 

@@ -12,8 +12,9 @@ from scipy.special import ndtr
 
 from quenched.model import noise
 from quenched.model.functions import Staged, evaluate, name_of
-from quenched.model.posterior.gaussians import LOG_ROOT_TWO_PI, growing
 from quenched.model.teacher import Teacher
+from quenched.numerics.gaussians import LOG_ROOT_TWO_PI
+from quenched.numerics.panels import growing
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 
@@ -136,10 +137,6 @@ def law_of(data: Teacher) -> LabelLaw:
     return dataclasses.replace(
         law, exact_share=exact, weights=weights[spread], variances=variances[spread]
     )
-
-
-def noise_variance(data: Teacher) -> float:
-    return data.noise.moments()[1] if isinstance(data.noise, noise.AddedNoise) else 0.0
 
 
 def noise_edges(data: Teacher, law: LabelLaw) -> Floats:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.posterior.gaussians import LOG_ROOT_TWO_PI
 from quenched.model.posterior.labels import LabelLaw
 from quenched.numerics.compilation import fused_jit
+from quenched.numerics.gaussians import LOG_ROOT_TWO_PI
 
 WIDENING = 1.4
 _SCAN = 5.5 * np.sinh(1.5 * np.linspace(-1, 1, 24)) / np.sinh(1.5)

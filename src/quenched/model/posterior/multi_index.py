@@ -10,13 +10,15 @@ from jax import Array
 from scipy.special import ndtri
 
 from quenched.model import noise
+from quenched.model.label_noise import added_noise
 from quenched.model.posterior.channel import Channel, Moments, Observed, from_whitened
 from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.gaussians import on_eigenvalues, safe_log, square_root
-from quenched.model.posterior.labels import LabelLaw, noise_variance
+from quenched.model.posterior.labels import LabelLaw
 from quenched.model.posterior.level_sets import WIDENING, level_set_sums
 from quenched.model.teacher import Teacher
 from quenched.numerics.compilation import fused_jit
+from quenched.numerics.gaussians import safe_log
+from quenched.numerics.matrices import inverse_root, on_eigenvalues, square_root
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 
@@ -36,7 +38,7 @@ class MultiIndex(Channel):
         self.discrete = len(self.law.values) > 0
         self.real = data.label_kind == "real"
         self.noise = data.noise if isinstance(data.noise, noise.AddedNoise) else None
-        self.noise_variance = noise_variance(data)
+        self.noise_variance = added_noise(data).variance
         values, counts = np.unique(outputs, return_counts=True)
         self.plateaus = values[counts > 12]
         """Outputs that the link takes with a probability, not a density."""
@@ -69,7 +71,7 @@ class MultiIndex(Channel):
             # A label that no point explains is ignored, as if it said nothing.
             empty = mass < 1e-290
             two = (two + empty * np.eye(r).ravel()) / (mass + empty)
-            unroot = on_eigenvalues(lambda values: values**-0.5, variance)
+            unroot = inverse_root(variance)
             logs = safe_log(mass[:, 0] * ~empty[:, 0])
             return from_whitened(logs, one / (mass + empty), two.reshape(-1, r, r), unroot)
 

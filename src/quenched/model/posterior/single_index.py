@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.posterior import gaussians
+from quenched.model.label_noise import added_noise
 from quenched.model.posterior.channel import Channel, Moments, Observed
-from quenched.model.posterior.gaussians import Terms, log_normal, mix, safe_log, truncated
-from quenched.model.posterior.labels import LabelLaw, noise_edges, noise_variance
+from quenched.model.posterior.labels import LabelLaw, noise_edges
 from quenched.model.posterior.pieces import cut, values_and_slopes
 from quenched.model.teacher import Teacher
+from quenched.numerics.gaussians import LOG_ROOT_TWO_PI, Terms, log_normal, mix, safe_log, truncated
+from quenched.numerics.panels import around, growing, legendre, panel_rule, row_panels, row_rules
 from quenched.support.checks import Floats
 
 STANDARD_EDGES = np.array([-9, -6, -4, -2.5, -1.2, 0, 1.2, 2.5, 4, 6, 9])
@@ -30,7 +31,7 @@ class SingleIndex(Channel):
         self.law = law if self.slopes else law.with_values(self.plateaus)
         self.breaks = np.array([piece.low for piece in self.pieces[1:]])
         self.noise_edges = noise_edges(data, law)
-        self.noise_variance = noise_variance(data)
+        self.noise_variance = added_noise(data).variance
         self.real = data.label_kind == "real"
         self.closed_form = len(law.weights) > 0 and all(p.slope for p in self.slopes)
         self.features = self.breaks
@@ -112,7 +113,7 @@ class SingleIndex(Channel):
         """Panels follow both the Gaussian and the likelihood, whichever is narrower."""
         levels = (labels if self.law.has_density else 0 * labels)[:, None] - self.noise_edges
         fields = [np.tile(self.breaks, (len(labels), 1)), *(p.near(levels) for p in self.slopes)]
-        rows, starts, widths = gaussians.row_panels(self._edges(np.hstack(fields), omega, v))
+        rows, starts, widths = row_panels(self._edges(np.hstack(fields), omega, v))
         table = np.zeros((4, -(-len(rows) // _PANELS_PER_CALL) * _PANELS_PER_CALL))
         table[:, : len(rows)] = labels[rows], omega[rows], starts, widths
         batches = np.split(table, table.shape[1] // _PANELS_PER_CALL, axis=1)
@@ -135,11 +136,9 @@ class SingleIndex(Channel):
         if q < 1e-24 * v:
             return np.zeros(1), np.ones(1)
         edges = STANDARD_EDGES * q**0.5
-        offsets = np.append(_WINDOW * v**0.5, gaussians.growing(30 * v**0.5, self.scale))
-        near = gaussians.around(self.features if features is None else features, offsets)
-        nodes, weights = gaussians.panel_rule(
-            np.append(edges, near.clip(edges[0], edges[-1])), order
-        )
+        offsets = np.append(_WINDOW * v**0.5, growing(30 * v**0.5, self.scale))
+        near = around(self.features if features is None else features, offsets)
+        nodes, weights = panel_rule(np.append(edges, near.clip(edges[0], edges[-1])), order)
         weights *= np.exp(log_normal(nodes, q))
         return nodes, weights / weights.sum()
 
@@ -164,7 +163,7 @@ class SingleIndex(Channel):
         if len(self.law.values):
             chances, values = np.exp(self.label_posteriors(omega, v)[0]), self.law.values
             return float(np.sum(weights * chances * (values[:, None] - values @ chances) ** 2))
-        rows, t, mass = gaussians.row_rules(self._edges(self.breaks[None], omega, v), 8)
+        rows, t, mass = row_rules(self._edges(self.breaks[None], omega, v), 8)
         mass *= np.exp(log_normal(t))
         outputs = values_and_slopes(self.law, omega[rows] + v**0.5 * t)[0]
         mean = np.bincount(rows, mass * outputs) / np.bincount(rows, mass)
@@ -200,11 +199,11 @@ def _chances(law: LabelLaw, clean: Array) -> Array:
 def _panel_sums(law: LabelLaw, table: Array, spread: Array) -> Array:
     """For each panel a log scale and, relative to it, the integrals of 1, t and t²."""
     labels, omega, starts, widths = table
-    nodes, weights = gaussians.legendre(_ORDER)
+    nodes, weights = legendre(_ORDER)
     t = starts + widths * nodes[:, None]
     clean = law.clean((omega + spread * t).reshape(1, -1)).reshape(t.shape)
     logs = law.log_likelihood(labels, clean) - t**2 / 2
     top = jnp.maximum(jnp.stack(list(logs)).max(axis=0), -1e300)
     mass = [w * widths * jnp.exp(row - top) for w, row in zip(weights, logs, strict=True)]
     sums = [sum(m * row**power for m, row in zip(mass, t, strict=True)) for power in range(3)]
-    return jnp.stack([top - gaussians.LOG_ROOT_TWO_PI, *sums])
+    return jnp.stack([top - LOG_ROOT_TWO_PI, *sums])

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from quenched.model.posterior.channel import Channel, Observed
-from quenched.model.posterior.gaussians import at_least, on_eigenvalues, square_root
 from quenched.model.posterior.iteration import Start, multiply
 from quenched.model.posterior.multi_index import MAX_DIRECTIONS
 from quenched.model.source import Data
+from quenched.numerics.matrices import at_least, on_eigenvalues, square_root
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError
 

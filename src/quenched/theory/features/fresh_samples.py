@@ -7,9 +7,11 @@ import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from quenched.model.label_noise import added_noise
 from quenched.model.noise import AddedNoise, Additive
 from quenched.model.problem import Problem
 from quenched.numerics.lattice import lattice
+from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 
@@ -25,8 +27,7 @@ class Samples(NamedTuple):
 
 def field_scale(problem: Problem) -> Floats:
     """The symmetric root of the covariance of x·W*/√d within a cluster."""
-    values, axes = np.linalg.eigh(problem.data.gram())
-    return np.asarray(axes * np.sqrt(problem.data.input_variance * np.maximum(values, 0)) @ axes.T)
+    return square_root(problem.data.input_variance * problem.data.gram())
 
 
 def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samples:
@@ -45,8 +46,8 @@ def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samp
     weights = np.exp(-(1 - scale**-2) * np.sum(normals**2, axis=0) / 2)
     chances = np.clip(ndtr(normals[size:]), 1e-16, 1 - 1e-16) if added else uniforms[size:]
     chances = chances.T.reshape(count, *data.label_shape)
-    weights = _match_moments(weights, [*normals[:size], *_standard_noise(problem, chances)])
     offsets = noise.sample(chances) if isinstance(noise, AddedNoise) else 0 * chances
+    weights = _match_moments(weights, [*normals[:size], *_standard_noise(problem, offsets)])
     z, draws, root = normals[:directions], normals[directions:size], field_scale(problem)
     if classes:
         shifts = classes.centres @ root / data.input_variance
@@ -102,13 +103,11 @@ def _mirrors(problem: Problem, root: Floats) -> list[Floats]:
     return [same, np.where(even, -1.0, 1.0)] if any(even) else [same]
 
 
-def _standard_noise(problem: Problem, chances: Floats) -> Floats:
-    noise = getattr(problem.data, "noise", None)
-    if isinstance(noise, AddedNoise):
-        mean, variance = noise.moments()
-        if 0 < variance < np.inf:
-            return np.atleast_2d((noise.sample(chances).T - mean) / np.sqrt(variance))
-    return np.zeros((0, len(chances)))
+def _standard_noise(problem: Problem, offsets: Floats) -> Floats:
+    mean, variance = added_noise(problem.data)
+    if 0 < variance < np.inf:
+        return np.atleast_2d((offsets.T - mean) / np.sqrt(variance))
+    return np.zeros((0, len(offsets)))
 
 
 def _match_moments(weights: Floats, variables: list[Floats]) -> Floats:

@@ -17,6 +17,7 @@ from jax import Array
 
 from quenched.model.functions import evaluate
 from quenched.model.problem import Init, Problem
+from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 from quenched.theory.features.fresh_samples import Samples, field_scale
 
@@ -63,9 +64,8 @@ class Flow:
         self.evaluations += 1
         problem, state = self.problem, self._symmetrised(self.unpack(vector))
         variance = problem.data.input_variance
-        values, axes = np.linalg.eigh(variance * state.across)
         # The symmetric root treats the units alike, as a Cholesky factor would not.
-        root = axes * np.sqrt(np.maximum(values, 0))[:, None, :] @ axes.mT
+        root = square_root(variance * state.across)
         with_causes, squares, mean, readout = self._averages(state, root)
         with_fields, with_draws = np.split(with_causes, [len(self.gram)], axis=2)
         with_fields = with_fields @ self.field_scale

@@ -9,7 +9,8 @@ from numpy.polynomial import Chebyshev
 from scipy.special import ndtr, ndtri, xlogy
 
 from quenched.model.posterior.argmax import Argmax
-from quenched.model.posterior.gaussians import log_normal, panel_rule
+from quenched.numerics.gaussians import log_normal
+from quenched.numerics.panels import panel_rule
 from quenched.numerics.sobol import sobol
 from quenched.theory.inference.one_field import Evidence
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from quenched.model.posterior.gaussians import at_least
 from quenched.model.posterior.multi_index import MultiIndex
 from quenched.model.priors import Prior
+from quenched.numerics.matrices import at_least, rows_near_axes
 from quenched.support.checks import Floats
 from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import Stage
@@ -67,8 +67,9 @@ def find_stages(
         else:
             threshold, basis = _instability(pull_at, max(threshold, 1 / pull.growth), pull)
             kind = "easy"
-        yield Stage(threshold, _tidy(basis), kind)
-        learnt = np.vstack([learnt, _tidy(basis)])
+        basis = rows_near_axes(basis.T @ basis, noise=3e-3)
+        yield Stage(threshold, basis, kind)
+        learnt = np.vstack([learnt, basis])
         if len(learnt) < r:
             learnt = _polished(channel, learnt, spread, floor)
 
@@ -142,15 +143,3 @@ def _pull(channel: MultiIndex, variance: Floats, rest: Floats) -> _Pull:
 def _span(matrix: Floats, least: float) -> Floats:
     values, axes = np.linalg.eigh(matrix)
     return np.asarray(axes.T[values > least])
-
-
-def _tidy(basis: Floats) -> Floats:
-    """The same span, in rows as near to the axes as can be, with noise-sized entries zeroed."""
-    projector, rows = basis.T @ basis, []
-    for _ in basis:
-        row = projector[np.argmax(np.diag(projector) > 0.9 * np.diag(projector).max())]
-        row = np.where(np.abs(row) < 3e-3 * np.linalg.norm(row), 0, row)
-        rows.append(row / np.linalg.norm(row))
-        away = np.eye(len(row)) - np.outer(rows[-1], rows[-1])
-        projector = away @ projector @ away
-    return np.array(rows)

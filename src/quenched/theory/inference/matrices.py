@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.gaussians import at_least, on_eigenvalues
 from quenched.model.posterior.multi_index import MultiIndex, clean_outputs
 from quenched.model.posterior.weights import is_discrete
 from quenched.model.priors import Prior
+from quenched.numerics.matrices import at_least, on_eigenvalues
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, warn
 from quenched.theory.inference.hierarchy import find_stages, significant

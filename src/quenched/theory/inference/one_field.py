@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from quenched.model.posterior import gaussians
-from quenched.model.posterior.gaussians import Terms, log_normal, mix, safe_log
 from quenched.model.posterior.pieces import values_and_slopes
 from quenched.model.posterior.single_index import STANDARD_EDGES, SingleIndex, stack
+from quenched.numerics.gaussians import Terms, log_normal, mix, safe_log
+from quenched.numerics.panels import around, growing, panel_rule, row_rules
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, UnsupportedError
 
@@ -114,9 +114,9 @@ def _noiseless(channel: SingleIndex, q: float, v: float) -> _Part:
     corners, scale = _corner_values(channel), channel.scale
     features = np.concatenate([channel.breaks, *(p.near(corners) for p in channel.slopes)])
     # Where two roots merge, the posterior changes on the scale of √v or faster.
-    edges = gaussians.around(features, gaussians.growing(v**0.5 / 8, scale, 2.5))
+    edges = around(features, growing(v**0.5 / 8, scale, 2.5))
     limits = scale * STANDARD_EDGES
-    z, weights = gaussians.panel_rule(np.r_[limits, np.clip(edges, *limits[[0, -1]])], 8)
+    z, weights = panel_rule(np.r_[limits, np.clip(edges, *limits[[0, -1]])], 8)
     home = np.searchsorted(channel.breaks, z)
     sloping = np.array([not piece.flat for piece in channel.pieces])
     z, weights, home = (part[sloping[home]] for part in (z, weights, home))
@@ -150,15 +150,13 @@ def _noisy(channel: SingleIndex, q: float, v: float) -> _Part:
     low, high = (f(np.hstack(reached), axis=1, keepdims=True) for f in (np.min, np.max))
     # The label is a sum, so edges follow the link, the noise, and both where they are alike.
     width = np.abs(noise).max()
-    outward = np.r_[gaussians.growing(2 * width, max((high - low).max(), width), 4.0)]
-    near = np.r_[
-        gaussians.around(corners, np.unique(np.abs(noise))), gaussians.around(corners, outward)
-    ]
+    outward = np.r_[growing(2 * width, max((high - low).max(), width), 4.0)]
+    near = np.r_[around(corners, np.unique(np.abs(noise))), around(corners, outward)]
     typical = np.interp(np.linspace(0, 1, 11), np.linspace(0, 1, len(noise)), noise)
     both = np.sort(outputs, axis=1) + typical
     edges = [both, outputs[:, 5:6] + noise, low + noise[0], high + noise[-1]]
     edges.append(np.clip(near, low + noise[0], high + noise[-1]))
-    rows, labels, mass = gaussians.row_rules(np.hstack(edges), 12 if straight else order)
+    rows, labels, mass = row_rules(np.hstack(edges), 12 if straight else order)
     posterior = mix(stack(channel.noisy_terms(labels, omega[rows], v)))
     mass *= weights[rows] * np.exp(posterior[0])
     if channel.law.exact_share:

@@ -17,10 +17,10 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri, xlogy
 
 from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.gaussians import square_root
 from quenched.model.posterior.labels import LabelLaw
 from quenched.model.posterior.multi_index import MultiIndex, outputs_around
 from quenched.numerics.compilation import fused_jit
+from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 
 

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr, ndtri, owens_t
+from scipy.special import ndtr, ndtri
 
 from quenched.model.convexity import Shape
 from quenched.model.functions import Staged, evaluate
 from quenched.model.teacher import Teacher
+from quenched.numerics.gaussians import argmax_disagreement, both_below, normal_density
+from quenched.numerics.panels import panel_rule
 from quenched.numerics.proximal import kinked_proximal, vector_proximal
-from quenched.numerics.quadrature import normal_density, panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.sampled import Sampled
 from quenched.theory.statics.sides import Channel, Fields, Forces
@@ -151,8 +152,9 @@ class SampledClasses(Symmetric, Sampled):
         error: Any = (_margins(point, nodes.labels) < 0) @ nodes.weights
         if fresh and self.argmax:
             flips = getattr(self.teacher.noise, "probability", 0.0)
-            same = _same_winner(self.size, fields.m[0, 0], fields.spread[0])
-            error = 1 - same * (1 - flips) - (1 - same) * flips / (self.size - 1)
+            angle = np.arctan2(fields.spread[0] ** 0.5, fields.m[0, 0])
+            missed = argmax_disagreement(self.size, angle)
+            error = flips + missed * (1 - flips - flips / (self.size - 1))
         mse += fresh * self.size * self.noise_variance
         return {"loss": loss @ nodes.weights, "mse": mse, "error": error}
 
@@ -255,27 +257,7 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
         return ndtr(leads[0]), normal_density(leads)
     leads = np.where(leads == 0, 1e-100, leads)
     others = (leads[::-1] - leads / 2) / 0.75**0.5
-    return _both_below(leads, others), normal_density(leads) * ndtr(others)
-
-
-def _same_winner(size: int, m: float, spread: float) -> float:
-    """P(argmax ν = argmax ω) = K·E[Φ₂(ν₁, ω₁)^(K − 1)], in standard scores."""
-    cosine, sine = np.array([m, spread**0.5]) / (m * m + spread) ** 0.5
-    nodes, weights = hermegauss(80)
-    nu, xi = np.meshgrid(nodes, nodes)
-    below = _both_below(
-        np.array([nu, cosine * nu + sine * xi]), np.array([xi, sine * nu - cosine * xi])
-    )
-    return float(size * weights @ below ** (size - 1) @ weights / weights.sum() ** 2)
-
-
-def _both_below(bounds: Floats, others: Floats) -> Floats:
-    """The bivariate normal distribution function, by Owen's formula, at non-zero bounds.
-
-    `others` is each bound's partner, in standard scores given that bound.
-    """
-    halves = ndtr(bounds) / 2 - owens_t(bounds, others / bounds)
-    return np.asarray(np.maximum(halves.sum(axis=0) - (bounds[0] * bounds[1] < 0) / 2, 0))
+    return both_below(leads, others), normal_density(leads) * ndtr(others)
 
 
 def _margins(outputs: Floats, labels: Floats) -> Floats:

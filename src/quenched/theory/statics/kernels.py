@@ -9,6 +9,7 @@ from scipy.special import zeta
 
 from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
+from quenched.numerics.panels import panel_rule
 from quenched.numerics.precision import float64
 from quenched.results.dataset import report_failures, with_record
 from quenched.support.errors import DivergenceError, UnsupportedError
@@ -86,12 +87,10 @@ def _modes(task: Task) -> Modes:
     if not isinstance(kernel, PowerLaw):
         return modes
     # The sum over the later modes is an integral over ln k, by the midpoint rule read backwards.
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    edges, step = np.linspace(
-        np.log(len(modes.eigenvalues) + 0.5), np.log(_LAST_MODE), 200, retstep=True
-    )
-    ranks = np.exp(edges[:-1, None] + step * (nodes + 1) / 2).ravel()
-    counts = ranks * np.tile(weights, len(edges) - 1) * step / 2
+    ends = np.log([len(modes.eigenvalues) + 0.5, _LAST_MODE])
+    log_ranks, weights = panel_rule(np.linspace(*ends, 200), 8)
+    ranks = np.exp(log_ranks)
+    counts = ranks * weights
     powers, target_tail = np.zeros_like(ranks), 0.0
     if isinstance(target, PowerLaw):
         powers, target_tail = counts * ranks**-target.exponent, zeta(target.exponent, _LAST_MODE)

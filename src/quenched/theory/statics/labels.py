@@ -8,10 +8,12 @@ from scipy.stats import kstwobign
 
 from quenched.model import noise as noises
 from quenched.model.convexity import along
-from quenched.model.functions import Program, Staged, evaluate, stage
+from quenched.model.functions import Staged, evaluate, stage
 from quenched.model.teacher import Teacher
 from quenched.numerics.breaks import Trace, trace
-from quenched.numerics.quadrature import integrate, normal_density, panel_rule
+from quenched.numerics.gaussians import normal_density
+from quenched.numerics.panels import panel_rule
+from quenched.numerics.quadrature import integrate
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.gate import Steps
@@ -32,7 +34,7 @@ def line_channel(teacher: Teacher, loss: Staged) -> LineChannel | None:
     noise = teacher.noise
     if isinstance(noise, noises.Logit) or teacher.label_kind == "binary":
         return _binary_channel(teacher, Lines(loss, BINARY), link, line)
-    if not _depends_on_residual(loss.program, tuple(loss.parameters.items())):
+    if not _depends_on_residual(loss):
         return None
     lines = Lines(loss, [0.0])
     if isinstance(noise, noises.Additive):
@@ -125,7 +127,7 @@ def _logistic_steps(slope: float, intercept: float) -> Steps:
 
 def _over_noise(log_density: Staged, intercept: float) -> Outer:
     """The noise is ε = unit·sinh t, so that a few panels reach the ends of a heavy tail."""
-    breaks, unit, peak = _noise_scales(log_density.program, tuple(log_density.parameters.items()))
+    breaks, unit, peak = _noise_scales(log_density)
 
     def density(t: Floats) -> Floats:
         logs = evaluate(log_density, unit * np.sinh(t.ravel())).reshape(t.shape) - peak
@@ -142,14 +144,9 @@ def _over_noise(log_density: Staged, intercept: float) -> Outer:
 
 
 @functools.lru_cache(maxsize=32)
-def _noise_scales(
-    program: Program, parameters: tuple[tuple[str, float], ...]
-) -> tuple[Floats, float, float]:
+def _noise_scales(log_density: Staged) -> tuple[Floats, float, float]:
     """The breaks and quartiles of a density, its width, and its largest logarithm."""
-    log_density = Staged(program, dict(parameters))
-    noise = object.__new__(noises.Additive)
-    vars(noise)["log_density"] = log_density
-    quantiles = noise.sample(np.array([0.25, 0.5, 0.75]))
+    quantiles = noises.Additive(log_density).sample(np.array([0.25, 0.5, 0.75]))
     peak = float(np.nanmax(evaluate(log_density, quantiles)))
 
     def density(x: Floats) -> tuple[Floats, Floats]:
@@ -171,14 +168,11 @@ def _trace(teacher: Teacher) -> Trace:
     """The label before noise, as a function of the teacher's field at unit variance."""
     link, norm = stage("link", teacher.link, ((),)), teacher.prior.second_moment**0.5
     binary = teacher.link_kind == "binary"
-    return _traced_link(link.program, tuple(link.parameters.items()), norm, binary)
+    return _traced_link(link, norm, binary)
 
 
 @functools.lru_cache(maxsize=64)
-def _traced_link(
-    program: Program, parameters: tuple[tuple[str, float], ...], norm: float, binary: bool
-) -> Trace:
-    link = Staged(program, dict(parameters))
+def _traced_link(link: Staged, norm: float, binary: bool) -> Trace:
 
     def clean(nu: Floats) -> tuple[Floats, Floats]:
         values, slopes, _ = along(link, np.zeros(()), np.array(norm), (), nu)
@@ -188,8 +182,7 @@ def _traced_link(
 
 
 @functools.lru_cache(maxsize=64)
-def _depends_on_residual(program: Program, parameters: tuple[tuple[str, float], ...]) -> bool:
-    loss = Staged(program, dict(parameters))
+def _depends_on_residual(loss: Staged) -> bool:
     rng = np.random.default_rng(0)
     residuals, labels = rng.standard_normal((2, 1024)) * 10 ** rng.uniform(-2, 1.5, (2, 1024))
     shifted, plain = (

@@ -10,8 +10,9 @@ from jax import Array
 from quenched.model.convexity import along, profile
 from quenched.model.functions import Staged
 from quenched.numerics.breaks import Trace
+from quenched.numerics.panels import ORDER
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
-from quenched.numerics.quadrature import ORDER, Indices, Integrals, adapt, panel_sums
+from quenched.numerics.quadrature import Indices, Integrals, adapt, panel_sums
 from quenched.support.checks import Floats
 from quenched.theory.statics.gate import Gate
 

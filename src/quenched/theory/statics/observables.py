@@ -5,6 +5,7 @@ import numpy as np
 from quenched.model import losses
 from quenched.model.label_noise import irreducible_mse
 from quenched.model.problem import Problem
+from quenched.results.dataset import stack
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError
 from quenched.theory.statics.driver import Solution
@@ -23,7 +24,7 @@ def observe(problem: Problem, solution: Solution) -> Values:
 
 
 def standard_errors(parts: list[Values]) -> Values:
-    stacks = {name: np.array([part[name] for part in parts]) for name in parts[0]}
+    stacks = stack(parts)
     return {f"{name}_stderr": x.std(axis=0, ddof=1) / len(x) ** 0.5 for name, x in stacks.items()}
 
 

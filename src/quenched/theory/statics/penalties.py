@@ -9,9 +9,12 @@ import numpy as np
 from quenched.model.features import Hermite
 from quenched.model.priors import Components
 from quenched.model.spectrum import Spectrum
-from quenched.numerics.quadrature import normal_density, panel_rule
+from quenched.numerics.gaussians import normal_density
+from quenched.numerics.panels import panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.sides import Fields, Forces, PriorSide
+
+_EDGES = np.array([-12.0, -7, -3.5, 0, 3.5, 7, 12])
 
 
 class Gains(NamedTuple):
@@ -111,7 +114,7 @@ class Lasso(PriorSide):
         for weight, mean, variance in zip(*self.teacher, strict=True):
             deviation = (signal**2 * variance + noise) ** 0.5
             kinks = (np.array([-threshold, threshold]) - signal * mean) / deviation
-            x, widths = panel_rule(np.sort(np.r_[_EDGES, np.clip(kinks, -12, 12)]))
+            x, widths = panel_rule(np.r_[_EDGES, np.clip(kinks, -12, 12)])
             field = signal * mean + deviation * x
             student = (field - np.clip(field, -threshold, threshold)) / stiffness
             teacher = mean + signal * variance / deviation * x
@@ -123,6 +126,3 @@ class Lasso(PriorSide):
         response = weights @ (student != 0) / stiffness
         fields = Fields(np.array([[m]]), np.array([spread]), np.array([response]))
         return fields, fields.variance / scale
-
-
-_EDGES = np.array([-12.0, -7, -3.5, 0, 3.5, 7, 12])

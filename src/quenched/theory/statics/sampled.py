@@ -10,10 +10,11 @@ from jax import Array
 from scipy.special import ndtr, ndtri
 
 from quenched.model.functions import Staged
-from quenched.model.noise import AddedNoise
+from quenched.model.label_noise import added_noise, with_expected
 from quenched.model.teacher import Teacher
+from quenched.numerics.matrices import square_root
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
-from quenched.numerics.sobol import sobol
+from quenched.numerics.sobol import sobol, wide_normals
 from quenched.support.checks import Floats
 from quenched.theory.statics.sides import Channel, Fields, Forces
 
@@ -47,11 +48,8 @@ class Sampled(Channel):
 
     def __init__(self, teacher: Teacher, loss: Staged, level: int = 0) -> None:
         self.teacher, self.loss, self.level = teacher, jax.device_put(loss), level
-        variances, axes = np.linalg.eigh(teacher.gram())
-        self.root_gram = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
-        noise = teacher.noise
-        moments = noise.moments() if isinstance(noise, AddedNoise) else (0.0, 0.0)
-        self.noise_mean, self.noise_variance = moments
+        self.root_gram = square_root(teacher.gram())
+        self.noise_variance = added_noise(teacher).variance
         self._draw_anew()
 
     def _draw_anew(self) -> None:
@@ -64,15 +62,12 @@ class Sampled(Channel):
         causes, normals, chances = np.split(uniforms, np.cumsum([teacher.directions, outputs]))
         nu, weights = self.teacher_fields(causes)
         chances = chances.T.reshape(-1, *teacher.label_shape)
-        labels = means = teacher.label((self.root_gram @ nu).T, chances)
-        if isinstance(teacher.noise, AddedNoise):
-            means = teacher.clean_label((self.root_gram @ nu).T) + self.noise_mean
+        labels, means = with_expected(teacher, (self.root_gram @ nu).T, chances)
         self.draw = Draw(nu, ndtri(normals), labels.T, means.T, weights / weights.sum())
 
     def teacher_fields(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """From a wider Gaussian, so that a link that grows fast adds little noise."""
-        scale, normals = 1 + 0.5 / len(uniforms), ndtri(uniforms)
-        return scale * normals, np.exp((1 - scale**2) * np.sum(normals**2, axis=0) / 2)
+        return wide_normals(uniforms, widening=0.5)
 
     def rivals(self) -> list[Channel]:
         parts = [copy.copy(self) for _ in range(SCRAMBLES)]

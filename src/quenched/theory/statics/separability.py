@@ -9,8 +9,8 @@ from scipy.special import ndtr
 from quenched.model.features import RandomFeatures, hermite_of, teacher_of
 from quenched.model.noun import require_single_numbers
 from quenched.model.source import Data
+from quenched.numerics.gaussians import normal_density
 from quenched.numerics.precision import float64
-from quenched.numerics.quadrature import normal_density
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
