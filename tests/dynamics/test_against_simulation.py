@@ -135,3 +135,15 @@ def test_a_large_matrix_free_run_lands_on_the_theory():
     arguments = problem, optim.SGD(0.2, 0.3), 2, 20, qn.Init(0.01)
     runs = qn.simulate.training(*arguments, d=20_000, seeds=16, matrix_free=True)
     assert_agree(qn.theory.training(*arguments), runs, CURVES)
+
+
+def test_support_vectors_are_still_counted_when_their_residuals_are_tiny():
+    problem = qn.Problem(data.TwoClusters(0.5), losses.squared_hinge)
+    theory = qn.theory.training(problem, optim.GD(0.2), 0.5, 500, tolerance=3e-3)
+    runs = qn.simulate.training(problem, optim.GD(0.2), 0.5, 260, **SIZE).sel(step=[150, 200, 260])
+    assert runs.train_loss[-1] < 1e-9
+    assert_agree(theory, runs, ["support_fraction"], slack=FINITE_SIZE)
+    assert theory.support_fraction_stderr[260] < 0.01
+    # By now only rounding is left of the residuals, and the error bar has to admit it.
+    end = theory.isel(step=-1)
+    assert abs(end.support_fraction - runs.support_fraction[-1]) < 2 * end.support_fraction_stderr

@@ -54,6 +54,24 @@ def test_two_time_functions_match_simulation(problem, optimizer, init):
     assert_agree(theory, runs, TWO_TIME, slack=2 / d)
 
 
+def test_the_response_under_momentum_and_a_schedule_over_many_blocks():
+    rates, momentum, steps = 0.05 + 0.03 * np.sin(np.arange(400)), 0.5, 400
+    problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
+    optimizer = optim.GD(lambda step: rates[step], momentum)
+    theory = qn.theory.training(problem, optimizer, 3, steps, two_time=[3, 350], tolerance=3e-3)
+    angles = (np.arange(200) + 0.5) * np.pi / 200
+    modes = 4 + 2 * 3**0.5 * np.cos(angles)
+    weights = 6 * np.sin(angles) ** 2 / modes / 200
+    for wait in (3, 350):
+        change, velocity, exact = np.zeros((2, 200)), 0, np.zeros((steps + 1, 2))
+        for step in range(wait, steps):
+            velocity = momentum * velocity - rates[step] * ((modes + 0.5) * change - [[0], [1]])
+            change = change + velocity + [[step == wait], [0]]
+            exact[step + 1] = change @ weights
+        found = theory[["response", "integrated_response"]].sel(waiting_step=wait).to_array()
+        np.testing.assert_allclose(found.T, exact, atol=1e-5)
+
+
 def test_the_whole_response_of_a_jumping_slope_is_refused():
     problem = qn.Problem(data.TwoClusters(1), lambda h, y: jnp.maximum(0, 0.37 - y * h))
     with pytest.raises(qn.UnsupportedError, match="slope that jumps"):

@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
+from quenched.numerics.compilation import padded_size
 from quenched.support import checks
 from quenched.support.errors import DivergenceError, warn
 from quenched.theory.dynamics.estimate import COARSENING, FEWEST_SCRAMBLES, SMOOTH, Estimate
-from quenched.theory.dynamics.layout import Layout, default_poles, power_of_two_above
+from quenched.theory.dynamics.layout import Layout, default_poles
 from quenched.theory.dynamics.scramble import Process
 
 _MOST_SCRAMBLES = 512
@@ -68,7 +69,7 @@ def starting_layout(process: Process) -> Layout:
     training = process.training
     layout = process.layout(_FEWEST_PARTICLES, default_poles(training.steps))
     wanted = COARSENING * layout.slots * max(4 * process.alpha, 12)
-    particles = min(max(power_of_two_above(wanted), _FEWEST_PARTICLES), 2**16)
+    particles = min(padded_size(math.ceil(wanted), _FEWEST_PARTICLES), 2**16)
     # With no noise to sample, a short run draws all it needs from the Sobol net.
     short = layout.poles == default_poles(0)
     return replace(layout, particles=particles // 2 if process.noiseless and short else particles)

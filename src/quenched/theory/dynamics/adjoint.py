@@ -1,7 +1,15 @@
 """The whole response of one unit, by reverse sweeps over recorded curvatures of the loss.
 
-It needs a slope without jumps, and costs the cube of the number of steps.
+It needs a slope without jumps, and costs the cube of the number of steps. A change x of the weights
+obeys one linear equation for each update t, with the sphere's rescaling z and the momentum μ:
+
+    z(t) x(t+1) − (1 + μ z(t−1)) x(t) + μ x(t−1) + rate(t) Σ G(t,k) x(k) = source(t)
+
+G(t,k) is αΔ times the mean over particles of v(k), where v(t) is the curvature D(t) and
+v(k) = −Δ D(k) Σ R(j,k) v(j) over k < j ≤ t. R is the response to a force.
 """
+
+import itertools
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +18,8 @@ from quenched.support.checks import Floats
 from quenched.theory.dynamics.scramble import Process
 
 _PANEL = 16
-_MULTIPLICATIONS = 6e10
+_PARTICLES_AT_ONCE = 512
+_MULTIPLICATIONS = 2e10
 
 
 def responses(
@@ -22,46 +31,70 @@ def responses(
     (scramble, step) holds the sphere's rescalings. Both start at step `first`. Each response is
     (scramble, step, update), with one more step than there are updates.
     """
-    training = process.training
-    variance, ridge = training.problem.data.input_variance, training.problem.ridge
-    scrambles, updates = len(curvatures), training.steps - first
-    recorded = curvatures.shape[2] - 1
+    training, problem = process.training, process.training.problem
+    rate, momentum = training.plan.rate[first:], training.optimizer.momentum
+    variance, scrambles, updates = problem.data.input_variance, len(curvatures), len(rate)
     affordable = 6 * _MULTIPLICATIONS / scrambles / max(updates, 1) ** 3
-    width = int(min(recorded, 2 ** np.floor(np.log2(max(affordable, 32)))))
+    width = 2 ** int(np.log2(np.clip(affordable, 32, _PARTICLES_AT_ONCE)))
+    stiffness = problem.ridge + process.alpha * variance * curvatures[:, :updates, -1].astype(float)
+    damping = 1 + momentum * np.roll(norms, 1, axis=1)[:, :updates]
 
-    # The kick and the force obey one linear recursion, so they are carried side by side.
-    response = np.zeros((scrambles, updates + 1, updates, 2))
-    velocity = np.zeros((scrambles, updates, 2))
-    feedback = np.zeros((scrambles, updates, updates), np.float32)
-    for t in range(updates):
-        feedback[:, :t, t] = -variance * response[:, t, :t, 1]
+    green = np.zeros((scrambles, updates, updates + 1))
+    for start in range(0, updates, _PARTICLES_AT_ONCE // width):
+        rows = np.arange(start, min(start + _PARTICLES_AT_ONCE // width, updates))
+        equations, own = np.zeros((scrambles, len(rows), len(rows) + 2)), rows - start
+        equations[:, own, own] = momentum
+        equations[:, own, own + 1] = rate[rows] * stiffness[:, rows] - damping[:, rows]
+        equations[:, own, own + 2] = norms[:, rows]
         # Each row takes other particles, so that their noise averages out over time.
-        start = t * width % recorded
-        memory = _sweep(
-            np.ascontiguousarray(curvatures[:, : t + 1, start : start + width]), feedback
-        )
-        memory[:, t] = curvatures[:, t, -1]
-        memory *= process.alpha * variance
-        memory[:, t] += ridge
-        past = response[:, : t + 1, : t + 1].reshape(scrambles, t + 1, -1)
-        gradient = (memory[:, None] @ past).reshape(scrambles, t + 1, 2)
-        gradient[:, t, 1] -= 1
-        velocity *= training.optimizer.momentum
-        velocity[:, : t + 1] -= training.plan.rate[first + t] * gradient
-        response[:, t + 1] = response[:, t] + velocity
-        response[:, t + 1, t, 0] += 1
-        response[:, t + 1] /= norms[:, t, None, None]
-    return response[..., 0], response[..., 1]
+        offset = start * width % (curvatures.shape[2] - 1)
+        chosen = curvatures[:, : rows[-1] + 1, offset : offset + len(rows) * width]
+        _sweep(green, equations, chosen, variance * rate, process.alpha)
+
+    # A kick moves the weights and not their velocity, so momentum must not carry it on.
+    kick = green.copy()
+    kick[:, :-1] -= momentum * green[:, 1:]
+    green *= rate[:, None]
+    return kick.mT, green.mT
 
 
-def _sweep(curvatures: NDArray[np.float32], feedback: NDArray[np.float32]) -> Floats:
-    """The mean over particles of ∂g(last step)/∂(noise in the field at each step)."""
-    end = curvatures.shape[1]
-    adjoint = curvatures.copy()
-    for high in range(end - 1, 0, -_PANEL):
-        low = max(high - _PANEL, 0)
-        far = feedback[:, low:high, high:end] @ adjoint[:, high:]
-        for k in range(high - 1, low - 1, -1):
-            near = feedback[:, k, None, k + 1 : high] @ adjoint[:, k + 1 : high]
-            adjoint[:, k] *= far[:, k - low] + near[:, 0]
-    return np.asarray(adjoint.mean(axis=2), float)
+def _sweep(
+    green: Floats, equations: Floats, curvatures: NDArray[np.float32], gain: Floats, alpha: float
+) -> None:
+    """Extend `green`, which is x as (scramble, source, step), through a few more updates.
+
+    Their sweeps run side by side, from the latest source back, since each source needs G only at
+    later ones. `equations` holds their coefficients from x(start − 1) on, and `gain` is Δ·rate.
+    """
+    scrambles, stop, particles = curvatures.shape
+    count = equations.shape[1]
+    start, width = stop - count, particles // count
+    to_memory = (alpha / width * gain[start:stop]).astype(np.float32)
+    ones = np.ones(width, np.float32)
+    # For each k: the v of every row's particles, and then rate·G of every row.
+    table = np.zeros((scrambles, stop, particles + count), np.float32)
+    for row in range(count):
+        columns = slice(row * width, (row + 1) * width)
+        table[:, start + row, columns] = curvatures[:, start + row, columns]
+
+    for high, low in itertools.pairwise([stop, *range(start, 0, -_PANEL), 0]):
+        edge = min(high, start + 1)
+        known = green[:, low:high, : start + 1].astype(np.float32)
+        far = known[:, :, edge:] @ table[:, edge : start + 1]
+        sources = -green[:, low:high, [start - 1, start]] @ equations[:, :, :2].mT
+        for k in reversed(range(low, high)):
+            if k >= start:
+                sources[:, k - low, k - start] += 1
+                inverse = np.linalg.inv(equations[:, :, 2:]).mT
+            sums = known[:, k - low, None, k + 1 : edge] @ table[:, k + 1 : edge]
+            sums += far[:, k - low, None]
+            new = (sources[:, k - low, None] - sums[..., particles:]) @ inverse
+            green[:, k, None, start + 1 : stop + 1] = new
+            if count > 1:
+                sums += new[..., :-1].astype(np.float32) @ table[:, start + 1 :]
+            adjoint = sums[:, 0, :particles] * curvatures[:, k]
+            adjoint *= np.float32(-gain[k])
+            table[:, k, :particles] += adjoint
+            table[:, k, particles:] = adjoint.reshape(scrambles, count, width) @ ones * to_memory
+            if k > start:
+                equations[:, :, k - start + 1] += table[:, k, particles:]

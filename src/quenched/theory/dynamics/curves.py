@@ -49,8 +49,7 @@ def training(
         )
     overlap, variance = checks.instance("init", init, Init, "Init(variance=1)").resolve(problem)
     two_times = len(request.waiting_steps) > 0
-    if two_times:
-        response.choose_method(request)
+    by_adjoint = two_times and response.suits_adjoint(request)
     free_m, free_bias = free_overlaps(request.problem, overlap)
     if not free_m.all():
         which = "m stays 0" if not free_m.any() else "some overlaps m stay 0"
@@ -61,11 +60,19 @@ def training(
     efforts = []
 
     def solve(_: int, value: float) -> xr.Dataset:
-        process = Process(request, value, overlap, variance, free_m, free_bias)
+        process = Process(
+            request,
+            value,
+            overlap,
+            variance,
+            free_m,
+            free_bias,
+            by_adjoint and request.replicas == 1,
+        )
         estimate = accuracy.solve(process, tolerance, seed)
         layout, curves = estimate.layout, estimate.curves()
         if two_times:
-            curves |= response.response_curves(process, layout, seed)
+            curves |= response.response_curves(process, layout, seed, by_adjoint)
         scrambles = estimate.values.count
         efforts.append(
             {"particles": layout.particles, "poles": layout.poles, "scrambles": scrambles}

@@ -71,7 +71,10 @@ class Estimate:
         self.process, self.layout, self.seed = process, layout, seed
         # One compilation serves the small scrambles with and without their finer history.
         self._small = replace(
-            layout, particles=layout.particles // COARSENING, poles=layout.poles * 3 // 2
+            layout,
+            particles=layout.particles // COARSENING,
+            poles=layout.poles * 3 // 2,
+            curvatures=False,
         )
         self._history = history_of(layout.poles)
         self.values, self._extrapolations = Tally(), Tally()
@@ -145,6 +148,11 @@ class Estimate:
             ]
             compression = (np.hstack(shares).max(axis=1) * np.maximum(1, size).T).T
         squares = self.values.stderr(name) ** 2 + (_ROUNDING * size) ** 2 + compression**2
+        if name == "support_fraction":
+            # Once residuals are down to rounding, any further change may be rounding's doing.
+            loss = np.abs(self.values.mean["train_loss"])
+            lost = np.logical_or.accumulate(loss < _ROUNDING**2 * loss[0])
+            squares += lost * (size - size[lost.argmax()]) ** 2
         return np.asarray(np.sqrt(squares))
 
     def worst(self, sizes: Callable[[str], Floats], names: tuple[str, ...]) -> tuple[float, str]:

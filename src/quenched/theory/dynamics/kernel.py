@@ -66,6 +66,8 @@ class State(NamedTuple):
     field: Any
     """The direction of the applied force or kick, for each unit."""
     normals_used: Any
+    slopes: Any
+    """The mean square of the first replica's g: at the last step, and the largest so far."""
     clocks: Clocks
 
 
@@ -126,12 +128,13 @@ def _step(
     slot = layout.kept + within * rows
     first_axis = layout.old_axes + 2 * within * rows
     axes = jax.nn.one_hot(first_axis + jnp.arange(2 * rows), layout.axes)
-    numbers = slot, Settings(constants.alpha, constants.resolution, constants.crowding)
+    settings = Settings(constants.alpha, constants.resolution, constants.crowding)
+    fine = settings._replace(resolution=constants.resolution * _sharpening(*state.slopes))
     deviation = jnp.sqrt(constants.input_variance)
 
     normals = sampling.normals(particles, state.normals_used, controls.noise_keys)
     u = _across_replicas(layout, weights.u, -1)
-    known, noise, u_coordinates = lazy_gaussian.forward(state.known, u, normals, *numbers)
+    known, noise, u_coordinates = lazy_gaussian.forward(state.known, u, normals, slot, fine)
     noise = _across_replicas(layout, noise, +1)
     h = lazy_gaussian.combine(weights.m, particles.fields) + deviation.astype(jnp.float32) * noise
     h += weights.bias.astype(jnp.float32)[:, None]
@@ -139,7 +142,7 @@ def _step(
     batch = _batch(layout, constants, particles, state.clocks, controls.batch_keys)
     sampled = _sample_gradients(layout, problem, constants, particles, h, weights.readout, batch)
     g = _across_replicas(layout, sampled.g, -1)
-    known, pulled, g_coordinates = lazy_gaussian.backward(known, g, axes[:rows], *numbers)
+    known, pulled, g_coordinates = lazy_gaussian.backward(known, g, axes[:rows], slot, settings)
     pulled = _across_replicas(layout, pulled, +1)
     if layout.batches == "independent":
         pulled -= _control_variate(constants, weights.u, noise, sampled.fluctuation)
@@ -173,9 +176,17 @@ def _step(
     offset = weights.u[-layout.units :] - weights.u[: layout.units]
     displacement = jnp.sum(offset * state.field) / layout.units
     observed = Observed(weights, sampled.averages, displacement, norms, sampled.curvatures)
-    return State(
-        state.step + 1, moved, velocity, known, history, state.field, used, clocks
-    ), observed
+    slope2 = jnp.sum(g_coordinates[: layout.units] ** 2)
+    slopes = slope2, jnp.maximum(slope2, state.slopes[1])
+    state = State(
+        state.step + 1, moved, velocity, known, history, state.field, used, slopes, clocks
+    )
+    return state, observed
+
+
+def _sharpening(slope2: Array, largest: Array) -> Array:
+    """As the samples come to be fitted, their fields must stay finer than their residuals."""
+    return jnp.sqrt(jnp.clip(100 * (slope2 + 1e-300) / (largest + 1e-300), 1e-7, 1))
 
 
 def _across_replicas(layout: Layout, rows: Array, sign: int) -> Array:

@@ -101,7 +101,3 @@ def history_of(poles: int) -> History:
     compression then forgets directions that grow to matter.
     """
     return History(poles, 3e-4 * math.sqrt(12 / poles))
-
-
-def power_of_two_above(value: float) -> int:
-    return 1 << max(math.ceil(math.log2(value)), 0)

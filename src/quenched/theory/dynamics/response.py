@@ -1,7 +1,7 @@
 """Response functions: all waiting times by the adjoint, or a few by perturbing a second replica."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import jax
@@ -27,8 +27,8 @@ MAX_PROBES = 16
 _SCRAMBLES = 8
 
 
-def choose_method(training: Training) -> Callable[[Process, Layout, int], Iterator[Curves]]:
-    """The method that is right for this request, or a refusal that says why there is none."""
+def suits_adjoint(training: Training) -> bool:
+    """False if the response takes probes, and a refusal that says why if neither will do."""
     problem, waiting = training.problem, training.waiting_steps
     window = training.steps - int(waiting[0])
     if problem.units > 1:
@@ -38,18 +38,18 @@ def choose_method(training: Training) -> Callable[[Process, Layout, int], Iterat
     elif _slope_jumps(problem):
         obstacle = f"a slope that jumps, as that of {name_of(problem.loss)} does on this network"
     else:
-        return _by_adjoint if window < 500 or len(waiting) > 2 else _by_probes
+        return True
     if len(waiting) > MAX_PROBES:
         raise UnsupportedError(
             f"With {obstacle}, the response is measured at up to {MAX_PROBES} waiting steps. "
             f"List them, as in two_time=[0, {training.steps // 2}]."
         )
-    return _by_probes
+    return False
 
 
-def response_curves(process: Process, layout: Layout, seed: int) -> Curves:
+def response_curves(process: Process, layout: Layout, seed: int, by_adjoint: bool) -> Curves:
     tally = Tally()
-    for curves in choose_method(process.training)(process, layout, seed):
+    for curves in (_by_adjoint if by_adjoint else _by_probes)(process, layout, seed):
         tally.add(curves)
     return tally.mean | {f"{name}_stderr": tally.stderr(name) for name in tally.mean}
 

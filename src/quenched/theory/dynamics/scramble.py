@@ -32,6 +32,8 @@ class Process:
     variance: Floats
     free_m: Floats
     free_bias: bool
+    curvatures: bool = False
+    """Record them in every large scramble, so that the response shares its compilation."""
 
     @functools.cached_property
     def root(self) -> Floats:
@@ -52,7 +54,7 @@ class Process:
         batches = training.optimizer.batches
         if batches != "fresh" and training.optimizer.fraction == 1:
             batches = "full"
-        return Layout(particles, *shape, batches, poles)
+        return Layout(particles, *shape, batches, poles, self.curvatures)
 
 
 class Probe(NamedTuple):
@@ -207,5 +209,6 @@ def _initial_state(process: Process, layout: Layout, drawn: particles.Particles)
         sums,
         axes[units : 2 * units],
         np.int64(0),
+        (np.float64(0), np.float64(0)),
         particles.start_clocks(drawn.holding_bits, process.training.optimizer.fraction),
     )
