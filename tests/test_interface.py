@@ -5,10 +5,12 @@ import re
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
 import quenched as qn
+from quenched.experiments.points import Store
 
 HERE = Path(__file__).parent
 
@@ -20,6 +22,9 @@ def public(module=qn, prefix=""):
             yield from public(item, f"{prefix}{name}.")
         elif callable(item):
             yield prefix + name, item
+            for method, value in vars(item).items():
+                if isinstance(value, classmethod) and not method.startswith("_"):
+                    yield f"{prefix}{name}.{method}", getattr(item, method)
 
 
 def signature(item):
@@ -53,3 +58,16 @@ def test_files_of_format_version_1_open_whole(suffix):
     assert len(result.data_vars) == 17
     assert "Dynamical mean-field theory" in qn.citations(result)[0]
     xr.testing.assert_identical(result, qn.load(HERE / "fixtures" / "format_1.nc"))
+
+
+def test_a_sweep_of_format_version_1_opens_whole():
+    result = qn.load(HERE / "fixtures" / "format_1_sweep.nc")
+    assert result.m.dims == ("coupling", "beta")
+    assert result.status.values.tolist() == [["ok", "ok", "error"]] * 2
+    assert "beta must be at least 0" in str(result.message[0, 2].item())
+    solved = result.isel(beta=slice(2))
+    xr.testing.assert_allclose(solved.m, np.tanh(solved.m * solved.coupling * solved.beta))
+
+    (path,) = (HERE / "fixtures" / "format_1_store").iterdir()
+    point = Store(path.parent).read(path.stem)
+    assert point.arrays["m"].values == result.m[0, 1] > 0.9

@@ -120,6 +120,15 @@ def test_plot_pairs_each_theory_with_its_simulation():
     assert [text.get_text() for text in ax.get_legend().texts][:2] == ["logistic", "hinge"]
 
 
+def test_an_unlabelled_result_takes_every_colour_of_the_one_before():
+    theory, runs = (curve(method=m).expand_dims(unit=[0, 1]) for m in ("theory", "simulate"))
+    ax = qn.plot(theory, runs, labels=["SGD", ""])
+    colours = [line.get_color() for line in ax.lines]
+    assert colours[:2] == colours[2:]
+    texts = [text.get_text() for text in ax.get_legend().texts]
+    assert texts == ["SGD, unit 0", "SGD, unit 1", "theory", "simulation"]
+
+
 def test_plot_shades_the_hard_phase():
     (patch,) = qn.plot(curve(hard_phase=[0.2, 0.5])).patches
     assert (patch.get_x(), patch.get_width()) == pytest.approx((0.2, 0.3))

@@ -59,14 +59,16 @@ def plot(
     abscissa = _ABSCISSAE.get(dimension, dimension)
     if not all(abscissa in curve.coords for curve in curves):
         abscissa = dimension
-    groups = list(labels) if labels is not None else _differences(records, dimension)
+    if labels is None:
+        groups = _differences(records, dimension)
+    else:
+        # An unlabelled result takes the colours of the one before it.
+        groups = [next(filter(None, labels[k::-1]), "") for k in range(len(labels))]
     for panel, name in zip(axes, names, strict=True):
         colours: dict[str, str] = {}
         for curve, record, group in zip(curves, records, groups, strict=True):
             if name not in curve:
                 continue
-            # An unlabelled simulation takes the colour of the result before it.
-            group = group or next(reversed(colours), "") if labels is not None else group
             for detail, series in _series(curve, name, dimension):
                 label = ", ".join(filter(None, [group, detail]))
                 colour = colours.setdefault(label, _COLOURS[len(colours) % len(_COLOURS)])
@@ -147,12 +149,12 @@ def _legend(panel: Axes, colours: dict[str, str], records: list[dict[str, Any]])
     handles: list[Any] = []
     if len(named) <= _MOST_LEGEND_ENTRIES:
         handles += [Line2D([], [], color=colour, label=label) for label, colour in named]
-    sizes = sorted({str(r.get("d")) for r in records if r.get("method") == "simulate"})
+    sizes = sorted({r.get("d") or 0 for r in records if r.get("method") == "simulate"})
     if sizes:
         ink = "0.3" if named else _COLOURS[0]
         if any(record.get("method") != "simulate" for record in records):
             handles.append(Line2D([], [], color=ink, label="theory"))
-        label = "simulation" if "None" in sizes else f"simulation, $d$ = {', '.join(sizes)}"
+        label = "simulation" if 0 in sizes else f"simulation, $d$ = {', '.join(map(str, sizes))}"
         handles.append(Line2D([], [], color=ink, ls="", marker="o", ms=3.5, mfc="w", label=label))
     handles += [patch for patch in panel.patches if patch.get_label() == "hard phase"][:1]
     if handles:

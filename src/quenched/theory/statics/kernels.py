@@ -87,8 +87,8 @@ def _modes(task: Task) -> Modes:
     if not isinstance(kernel, PowerLaw):
         return modes
     # The sum over the later modes is an integral over ln k, by the midpoint rule read backwards.
-    ends = np.log([len(modes.eigenvalues) + 0.5, _LAST_MODE])
-    log_ranks, weights = panel_rule(np.linspace(*ends, 200), 8)
+    first, last = np.log([len(modes.eigenvalues) + 0.5, _LAST_MODE])
+    log_ranks, weights = panel_rule(np.linspace(first, last, 200), 8)
     ranks = np.exp(log_ranks)
     counts = ranks * weights
     powers, target_tail = np.zeros_like(ranks), 0.0
