@@ -1,7 +1,7 @@
 """10,000 steps of sign retrieval, where compression of the history has no proof.
 
 Compares the theory with itself at twice the particles and twice the moving sums, and with
-simulations at growing d. It takes about half an hour, so `make bench` leaves it out.
+simulations at growing d. It takes about an hour of one core, so `make bench` leaves it out.
 """
 
 import itertools
@@ -24,11 +24,11 @@ STEPS, SHOWN = 10_000, [100, 1000, 3000, 10_000]
 
 
 @float64
-def at_effort(optimizer, start, particles, poles):
+def at_effort(optimizer, start, particles, poles, scrambles):
     request = check_training(PROBLEM, optimizer, STEPS, 1, False)
     process = Process(request, 2.0, *start.resolve(PROBLEM), np.ones((1, 1)), True)
     estimate = Estimate(process, process.layout(particles, poles), seed=1)
-    estimate.extend(8)
+    estimate.extend(scrambles)
     return label_training(request, estimate.curves())
 
 
@@ -51,11 +51,19 @@ def main():
         theory = qn.theory.training(PROBLEM, optimizer, 2, STEPS, start, tolerance=0.02)
         (effort,) = record_of(theory)["details"]["effort"]
         show(f"theory {effort}", theory)
-        doubled = at_effort(optimizer, start, 2 * effort["particles"], 2 * effort["poles"])
-        show("doubled", doubled, theory)
-        for d, seeds in ((100, 8), (300, 8), (1000, 8)):
-            runs = qn.simulate.training(PROBLEM, optimizer, 2, STEPS, start, d=d, seeds=seeds)
-            show(f"d = {d}", runs, theory)
+        # Under noisy batches it takes more scrambles to tell a shift from one call's own noise.
+        noiseless = isinstance(optimizer, qn.optim.GD)
+        for factor, scrambles in [(2, 6)] if noiseless else [(1, 24), (2, 16)]:
+            sizes = factor * effort["particles"], factor * effort["poles"], scrambles
+            show(f"particles, sums, scrambles {sizes}", at_effort(optimizer, start, *sizes), theory)
+        # Stopping changes no digit shown: these seeds have recovered, or come to rest for good.
+        stops = {"stop_below": 1e-9}
+        if noiseless:
+            stops["stop_gradient_below"] = 1e-5
+        for d, seeds in ((250, 32), (1000, 16), (2000, 8)):
+            arguments = PROBLEM, optimizer, 2, STEPS, start
+            runs = qn.simulate.training(*arguments, d=d, seeds=seeds, **stops)
+            show(f"d = {d}, {seeds} seeds", runs, theory)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,11 @@ def committee(units, ridge):
 
 def theory(units, ridge, target=None):
     arguments = committee(units, ridge)
-    (effort,) = record_of(qn.theory.training(*arguments))["details"]["effort"]
-    took = seconds(lambda: qn.theory.training(*arguments), 1, warm_up=False)
+    # No update is made, so this only pays for the first compilation.
+    qn.theory.training(*arguments[:3], 0, arguments[4], tolerance=1)
+    results = []
+    took = seconds(lambda: results.append(qn.theory.training(*arguments)), 1, warm_up=bool(target))
+    (effort,) = record_of(results[0])["details"]["effort"]
     report(f"{units} units, ridge {ridge}: {list(effort.values())}", took, "s", at_most=target)
 
 

@@ -33,7 +33,7 @@ def panel(title, alpha, cases):
         runs = qn.simulate.training(*arguments, qn.Init(variance), d=d, seeds=SEEDS)
         results, labels, theories[label] = [*results, theory, runs], [*labels, label, label], theory
     ax = qn.plot(*results, quantities="test_error", labels=labels, ax=next(axes))
-    ax.set(title=title, xscale="symlog")
+    ax.set(title=title, ylim=(0.1, 0.17) if chance == 0 else (0, 0.55))
     return {label: float(theory.test_error[-1]) for label, theory in theories.items()}, theories
 
 

@@ -25,8 +25,9 @@ def panels(columns=1, rows=1):
 
 
 def claim(published, ours, holds):
-    """Print a row for the gallery page."""
-    print(f"| {published} | {ours} | {'yes' if holds else '**no**'} |")
+    """Print a row for the gallery page. `holds` is None if the run is too small to tell."""
+    verdict = "undecided" if holds is None else "yes" if holds else "**no**"
+    print(f"| {published} | {ours} | {verdict} |", flush=True)
 
 
 def save(script):

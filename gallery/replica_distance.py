@@ -38,7 +38,7 @@ claim("2.3.6: the distance grows with persistence", text, np.all(np.diff(ends) >
 ends, text = panel(axes[1], "2.3.6", "distance", *by_fraction)
 claim("2.3.6: it peaks at a middling batch", text, 0 < np.argmax(ends) < 3)
 
-# Support vectors are counted where the loss has fallen a thousandfold, before float32 blurs them.
+# Support vectors are counted at equal progress: where the loss has fallen a thousandfold.
 points = [
     theory.isel(
         step=int(np.argmax(theory.train_loss.values < 1e-3 * theory.train_loss.values[0])) or -1
@@ -54,7 +54,12 @@ claim(
     f"correlation {correlation:.2f}",
     correlation < -0.5,
 )
-panel(axes[3], "2.3.8", "support_fraction", *by_fraction)
+_, text = panel(axes[3], "2.3.8", "support_fraction", *by_fraction)
+pairs = zip(*(results.values() for results in by_fraction), strict=True)
+gap = max(abs(float(t.support_fraction[-1] - r.support_fraction[-1])) for t, r in pairs)
+claim(
+    "2.3.8: theory gives the share of support vectors", f"{text}; simulated ± {gap:.2f}", gap < 0.04
+)
 
 ends, text = panel(axes[4], "2.3.9", "distance", *scan(FRUSTRATED, persistences))
 claim("2.3.9: without a solution too, it grows with persistence", text, np.all(np.diff(ends) > 0))

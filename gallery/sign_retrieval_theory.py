@@ -5,7 +5,7 @@ from common import claim, panels, save, size
 import quenched as qn
 
 PROBLEM = qn.Problem(qn.data.Teacher(qn.links.absolute), qn.losses.intensity, spherical=True)
-SIZE = {"d": size(400, 1000), "seeds": size(12, 500)}
+SIZE = {"d": size(400, 1000), "seeds": size(32, 500)}
 axes = panels(2, 2)
 
 
@@ -26,10 +26,9 @@ results = [result for m in (0.5, 0.65, 0.8) for result in both(descent, 2, steps
 qn.plot(*results, quantities="m", ax=axes[0]).set_title("2.4.1a GD")
 agreement("2.4.1a", *results[:2])
 
-start = qn.Init(overlap=0.65)
-runs = qn.simulate.training(
-    PROBLEM, descent, 2, size(3000, 100_000), start, per_seed=True, fixed_data=True, **SIZE
-)
+start, steps = qn.Init(overlap=0.5), size(3000, 100_000)
+options = {"d": SIZE["d"], "seeds": size(12, 50), "per_seed": True, "fixed_data": True}
+runs = qn.simulate.training(PROBLEM, descent, 2, steps, start, stop_below=1e-7, **options)
 axes[1].semilogx(runs.time[1:], runs.m[:, 1:].T, color="0.4", linewidth=0.7)
 axes[1].set(title="2.4.1b one dataset, many starts", xlabel="time", ylabel="overlap $m$")
 low, high = float(runs.m[:, -1].min()), float(runs.m[:, -1].max())

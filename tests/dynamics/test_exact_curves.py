@@ -130,6 +130,14 @@ def test_fresh_batches_follow_their_closed_recursion():
     assert_agree(theory, exact, ["m", "test_error"], slack=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_extrapolation_never_carries_an_overlap_past_perfect_alignment(seed):
+    optimizer = optim.PersistentSGD(0.02, 0.6, 2)
+    theory = qn.theory.training(SIGN, optimizer, 4, 500, qn.Init(overlap=0.8), 1, False, 0.02, seed)
+    assert theory.m[-1] > 0.99
+    assert (theory.m <= theory.q**0.5).all()
+
+
 def test_a_prior_is_not_rescaled():
     teacher = data.Teacher(links.linear, prior=qn.priors.GaussBernoulli(0.25))
     problem = qn.Problem(teacher, losses.square, ridge=0.5)

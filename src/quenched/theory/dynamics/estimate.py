@@ -173,6 +173,11 @@ class Estimate:
                 mean = np.where(plain > -1e-15, np.maximum(mean, np.abs(plain) / 2), mean)
             if name == "support_fraction":
                 mean = np.minimum(mean, 1)
+            if name == "m":
+                # Nor an overlap beyond that of perfect alignment.
+                norms = np.abs(np.einsum("tkk->tk", self.values.mean["q"]))[:, :, None]
+                aligned = np.sqrt(norms * np.diag(self.process.training.problem.data.gram()))
+                mean = np.clip(mean, -aligned, aligned)
             curves |= {name: mean, f"{name}_stderr": self.stderr(name)}
         return curves
 
