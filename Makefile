@@ -9,7 +9,7 @@ demo: $(VENV)/.library
 	$(BIN)/quenched run sgd --out out
 
 test: $(VENV)/.development
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -108,7 +108,7 @@ def test_error_bars_cover_the_reference_for_sgd():
     ]
     sgd, start = optim.SGD(0.2, 0.3), qn.Init(0.01)
     gaps = [
-        qn.compare(qn.theory.training(TWO, sgd, 2, 25, start, seed=seed), reference).to_array()
+        qn.compare(qn.theory.training(TWO, sgd, 2, 25, start, seed=seed), reference).to_dataarray()
         for seed in range(50)
     ]
     assert 0.90 < np.mean(np.abs(gaps) < 2) < 0.99

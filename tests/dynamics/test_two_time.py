@@ -68,7 +68,7 @@ def test_the_response_under_momentum_and_a_schedule_over_many_blocks():
             velocity = momentum * velocity - rates[step] * ((modes + 0.5) * change - [[0], [1]])
             change = change + velocity + [[step == wait], [0]]
             exact[step + 1] = change @ weights
-        found = theory[["response", "integrated_response"]].sel(waiting_step=wait).to_array()
+        found = theory[["response", "integrated_response"]].sel(waiting_step=wait).to_dataarray()
         np.testing.assert_allclose(found.T, exact, atol=1e-5)
 
 

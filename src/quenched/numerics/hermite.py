@@ -150,7 +150,7 @@ def _with_rounding(exponents: Exponents, estimate: _Estimate, error: float) -> E
 def _adaptive(function: Rows, degree: int) -> _Estimate:
     """Halve each panel until halving changes nothing. Lobatto's end nodes let no jump hide."""
     top = legendre.Legendre.basis(8)
-    nodes = np.r_[-1, top.deriv().roots(), 1]
+    nodes = np.r_[-1, np.sort(top.deriv().roots().real), 1]
     weights = 2 / (8 * 9 * top(nodes) ** 2)
 
     def integrals(left: Floats, width: float) -> Floats:
