@@ -7,6 +7,7 @@ simulations at growing d. It takes about an hour of one core, so `make bench` le
 import itertools
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from quenched.model.training import check_training
 from quenched.numerics.precision import float64
 from quenched.results.dataset import record_of
 from quenched.results.training import label_training
+from quenched.theory.dynamics import scramble
 from quenched.theory.dynamics.estimate import Estimate
-from quenched.theory.dynamics.scramble import Process
+from quenched.theory.dynamics.layout import moving_sums
 
 PROBLEM = qn.Problem(qn.data.Teacher(qn.links.absolute), qn.losses.intensity, spherical=True)
 OPTIMIZERS = qn.optim.GD(0.01), qn.optim.PersistentSGD(0.01, 0.5, 1)
@@ -24,9 +26,9 @@ STEPS, SHOWN = 10_000, [100, 1000, 3000, 10_000]
 
 
 @float64
-def at_effort(optimizer, start, particles, poles, scrambles):
-    request = check_training(PROBLEM, optimizer, STEPS, 1, False)
-    process = Process(request, 2.0, *start.resolve(PROBLEM), np.ones((1, 1)), True)
+def at_effort(optimizer, start, particles, poles, scrambles, steps=STEPS):
+    request = check_training(PROBLEM, optimizer, steps, 1, False)
+    process = scramble.Process(request, 2.0, *start.resolve(PROBLEM), np.ones((1, 1)), True)
     estimate = Estimate(process, process.layout(particles, poles), seed=1)
     estimate.extend(scrambles)
     return label_training(request, estimate.curves())
@@ -40,6 +42,14 @@ def show(name, result, theory=None):
     if theory is not None:
         cells.append(f"{float(abs(qn.compare(theory, picked).m).max()):.1f}")
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def first_tenth(optimizer, start, particles, poles):
+    """With the long run's time scales, but cheap enough for the noise to be averaged away."""
+    with mock.patch.object(scramble, "moving_sums", lambda _, *sums: moving_sums(STEPS, *sums)):
+        for sizes in ((particles, poles, 200), (2 * particles, 2 * poles, 64)):
+            end = at_effort(optimizer, start, *sizes, steps=STEPS // 10).isel(step=-1)
+            print(f"{sizes}: m = {end.m:.4f} ± {end.m_stderr:.4f} at step {STEPS // 10}")
 
 
 def main():
@@ -56,6 +66,8 @@ def main():
         for factor, scrambles in [(2, 6)] if noiseless else [(1, 24), (2, 16)]:
             sizes = factor * effort["particles"], factor * effort["poles"], scrambles
             show(f"particles, sums, scrambles {sizes}", at_effort(optimizer, start, *sizes), theory)
+        if not noiseless and overlap == 0.5:
+            first_tenth(optimizer, start, effort["particles"], effort["poles"])
         # Stopping changes no digit shown: these seeds have recovered, or come to rest for good.
         stops = {"stop_below": 1e-9}
         if noiseless:

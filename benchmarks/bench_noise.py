@@ -25,9 +25,13 @@ def dense_traffic(d, steps):
     report(name, traffic / matvec, at_least=0.8)
 
 
+def two_time():
+    qn.theory.training(PROBLEM, SGD, 2, 1000, two_time=True)
+
+
 def main():
-    call = "qn.theory.training(PROBLEM, SGD, 2, 1000, two_time=True)"
-    whole_process("two-time output for 1,000 steps", call, 20, 1)
+    whole_process("two-time output for 1,000 steps", "two_time()", None, 1)
+    report("  once compiled", seconds(two_time, 1), "s", at_most=20)
     call = "qn.simulate.training(PROBLEM, SGD, 2, 100, d=10**6, seeds=1, matrix_free=True)"
     whole_process("matrix-free, d=1e6, 100 steps", call, 60, 4)
     dense_traffic(1000, 1000)

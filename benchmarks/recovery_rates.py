@@ -1,6 +1,6 @@
 """How often GD, SGD and persistent SGD recover the teacher in sign retrieval.
 
-The setting is that of section 2.4 of Mignacco's thesis. At 20 seeds it takes about an hour of
+The setting is that of section 2.4 of Mignacco's thesis. At 20 seeds it takes over an hour of
 one core, so `make bench` leaves it out: `python -m benchmarks.recovery_rates [SEEDS [OPTIMIZER]]`.
 """
 
