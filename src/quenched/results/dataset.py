@@ -103,7 +103,8 @@ def over_alpha(alpha: Any, solve: Callable[[int, float], xr.Dataset]) -> xr.Data
     A single point raises. In a curve a failed point is NaN, and there is one warning.
     """
     if np.ndim(alpha) == 0:
-        return solve(0, alpha).assign(status="ok").assign_coords(alpha=alpha)
+        # One merge rather than two, which would be a fifth of the fastest verbs' time.
+        return solve(0, alpha).assign(status="ok", alpha=alpha).set_coords("alpha")
     points: list[xr.Dataset | QuenchedError] = []
     for index, value in enumerate(alpha):
         try:

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import kstwobign
 
 from quenched.model import noise as noises
 from quenched.model.convexity import along
@@ -117,6 +116,9 @@ def binary_nodes(teacher: Teacher) -> tuple[Floats, Floats, Floats]:
 
 def _logistic_steps(slope: float, intercept: float) -> Steps:
     """A logistic variable is a Gaussian whose deviation is twice a Kolmogorov variable."""
+    # Importing it takes a second, which most curves need not pay.
+    from scipy.stats import kstwobign
+
     scales = np.exp(np.arange(-1.65, 1.6, 0.15))
     shares = scales * kstwobign.pdf(scales)
     levels = np.r_[0, np.cumsum(shares)]
