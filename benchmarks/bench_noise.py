@@ -30,8 +30,8 @@ def two_time():
 
 
 def main():
-    whole_process("two-time output for 1,000 steps", "two_time()", None, 1)
-    report("  once compiled", seconds(two_time, 1), "s", at_most=20)
+    whole_process("two-time output for 1,000 steps", "two_time()", 20, 1)
+    report("  once compiled", seconds(two_time, 1), "s")
     call = "qn.simulate.training(PROBLEM, SGD, 2, 100, d=10**6, seeds=1, matrix_free=True)"
     whole_process("matrix-free, d=1e6, 100 steps", call, 60, 4)
     dense_traffic(1000, 1000)
