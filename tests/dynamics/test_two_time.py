@@ -10,13 +10,19 @@ TWO_TIME = ["correlation", "decorrelation", "response", "integrated_response"]
 MARGIN = qn.Problem(data.TwoClusters(1), losses.squared_hinge, ridge=1)
 
 
+def marchenko_pastur():
+    """A quadrature rule for the eigenvalues at alpha = 3."""
+    angles = (np.arange(200) + 0.5) * np.pi / 200
+    modes = 4 + 2 * 3**0.5 * np.cos(angles)
+    weights = 6 * np.sin(angles) ** 2 / modes / 200
+    return modes, weights
+
+
 @pytest.mark.parametrize("optimizer", [optim.GD(0.1), optim.Langevin(0.1, 0.3)])
 def test_linear_response_is_the_marchenko_pastur_average(optimizer):
     problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
     theory = qn.theory.training(problem, optimizer, 3, 30, two_time=True, tolerance=3e-3)
-    angles = (np.arange(200) + 0.5) * np.pi / 200
-    modes = 4 + 2 * 3**0.5 * np.cos(angles)
-    weights = 6 * np.sin(angles) ** 2 / modes / 200
+    modes, weights = marchenko_pastur()
     decay = [weights @ (1 - 0.1 * (modes + 0.5)) ** lag for lag in range(20)]
     later = theory.sel(waiting_step=10)
     np.testing.assert_allclose(later.response, np.r_[np.zeros(11), decay], atol=1e-5)
@@ -59,9 +65,7 @@ def test_the_response_under_momentum_and_a_schedule_over_many_blocks():
     problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
     optimizer = optim.GD(lambda step: rates[step], momentum)
     theory = qn.theory.training(problem, optimizer, 3, steps, two_time=[3, 350], tolerance=3e-3)
-    angles = (np.arange(200) + 0.5) * np.pi / 200
-    modes = 4 + 2 * 3**0.5 * np.cos(angles)
-    weights = 6 * np.sin(angles) ** 2 / modes / 200
+    modes, weights = marchenko_pastur()
     for wait in (3, 350):
         change, velocity, exact = np.zeros((2, 200)), 0, np.zeros((steps + 1, 2))
         for step in range(wait, steps):

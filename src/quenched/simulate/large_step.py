@@ -76,9 +76,8 @@ def one_step(
         def solve(index: int, value: float) -> xr.Dataset:
             tasks = (partial(run, index, sample_count(value, d), k) for k in range(seeds))
             runs = list(in_threads(tasks, needed))
-            stacked = stack(runs)
             dims = ("seed", "direction")
-            return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stacked.items()})
+            return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stack(runs).items()})
 
         result = summarise(over_alpha(alpha, solve), per_seed)
     result["test_mse_bound"] = xr.full_like(result.status, step.bound, float)

@@ -91,8 +91,7 @@ def amp(
     def point(index: int, value: float) -> xr.Dataset:
         runs = [run(value, np.random.default_rng([seed, index, k])) for k in range(seeds)]
         dims = ("seed", "iteration", *MATRIX)
-        stacked = stack(runs)
-        variables = {name: (dims[: values.ndim], values) for name, values in stacked.items()}
+        variables = {name: (dims[: values.ndim], values) for name, values in stack(runs).items()}
         result = xr.Dataset(variables, {"iteration": np.arange(iterations + 1)})
         return drop_single_unit(summarise(result, per_seed))
 
