@@ -1,59 +1,13 @@
-"""The `quenched` command. Heavy imports wait until a command needs them, so --help is instant."""
+"""The `quenched forecast` command."""
 
-import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
-from quenched.support.errors import QuenchedError
-
-app = App(name="quenched", help="Exact high-dimensional theory of learning, beside a simulation.")
 Names = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
 
-@app.command
-def run(
-    experiment: str,
-    /,
-    *,
-    out: Path | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    shard: str | None = None,
-) -> None:
-    """Run an experiment and print its table.
-
-    Parameters
-    ----------
-    experiment
-        A TOML file, or the name of a bundled example.
-    out
-        A folder for theory.nc and .csv, simulation.nc and .csv, and figure.png. A sweep keeps its
-        points there as they finish, and resumes from them.
-    workers
-        Run a sweep on this many local processes.
-    scheduler
-        Run a sweep on the Dask scheduler at this address.
-    shard
-        I/N runs one of N parts of a sweep, as in a job array. The last to finish writes the files.
-    """
-    from quenched.experiments import catalogue, files, outputs, runs
-
-    calls = files.read(catalogue.locate(experiment))
-    results = runs.execute(calls, out, workers, scheduler, shard)
-    if pending := runs.pending(results):
-        print(f"Shard {shard} is done. {pending:,} points wait for other shards.")
-        return
-    # The files come first, so that nothing that goes wrong in printing can cost the work.
-    written = [] if out is None else outputs.write(results, out)
-    print(outputs.table(results))
-    if written:
-        print(f"\nWrote {', '.join(written)} to {out}")
-
-
-@app.command
 def forecast(
     file: Path,
     /,
@@ -128,32 +82,3 @@ def forecast(
     print(report.report(result, str(column.name), notes))
     if out is not None:
         print(f"\nWrote {out} and {report.write(result, out)}")
-
-
-@app.command
-def examples(name: str | None = None, /) -> None:
-    """List the bundled experiments, or print one to start your own from.
-
-    Parameters
-    ----------
-    name
-        The example to print.
-    """
-    from quenched.experiments import catalogue
-
-    if name is not None:
-        print(catalogue.locate(name).read_text("utf-8"), end="")
-        return
-    for example, summary in catalogue.examples().items():
-        print(f"{example:<12}{summary}")
-
-
-def main(arguments: list[str] | None = None) -> None:
-    """Run a command. A mistake of the user's ends in one message, not a traceback."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print("warning:", text, file=sys.stderr)
-            app(arguments, result_action="return_value")
-    except (QuenchedError, ValueError, TypeError, OSError) as error:
-        print("error:", error, file=sys.stderr)
-        sys.exit(1)
