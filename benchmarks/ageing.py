@@ -12,10 +12,10 @@ from unittest import mock
 import numpy as np
 
 import quenched as qn
-from quenched.model.training import check_training
 from quenched.numerics.precision import float64
 from quenched.results.dataset import record_of
 from quenched.results.training import label_training
+from quenched.tasks.training import check_training
 from quenched.theory.dynamics import scramble
 from quenched.theory.dynamics.estimate import Estimate
 from quenched.theory.dynamics.layout import moving_sums

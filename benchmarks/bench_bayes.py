@@ -7,7 +7,7 @@ from scipy.special import log_ndtr
 
 import quenched as qn
 from benchmarks.timing import report, seconds
-from quenched.model.posterior import channels
+from quenched.posterior import channels
 from quenched.theory.inference import solvers
 
 PERCEPTRON = qn.data.Teacher(qn.links.sign, prior=qn.priors.Rademacher())

@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 import quenched as qn
 from benchmarks import baselines
 from benchmarks.timing import fresh_process, matvec_bandwidth, report, seconds
-from quenched.model.training import check_training
 from quenched.numerics.precision import float64
 from quenched.support.threads import cores, in_threads
+from quenched.tasks.training import check_training
 from quenched.theory.dynamics import scramble
 from quenched.theory.dynamics.layout import default_poles, history_of
 

@@ -15,12 +15,12 @@ from scipy import stats
 
 import quenched as qn
 from quenched import data, links, losses, networks, noise, optim, priors
-from quenched.model.description import build, describe
 from quenched.model.noun import numbers_of, replace
 from quenched.numerics import random_bits
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import _directions_from_scipy, _plain_directions, sobol
-from quenched.simulate.worlds import make_world
+from quenched.results.description import build, describe
+from quenched.simulate.instances.drawing import draw_instance
 
 CLUSTERS = data.TwoClusters(0.5)
 
@@ -58,11 +58,11 @@ def test_problems_are_frozen_comparable_picklable_and_describable(index):
 @float64
 def test_test_metrics_match_held_out_samples(problem):
     rng = np.random.default_rng(0)
-    world = make_world(problem.data, 20, rng)
-    weights = 0.7 * world.teacher[:, :1] + rng.standard_normal((20, problem.units))
+    instance = draw_instance(problem.data, 20, rng)
+    weights = 0.7 * instance.teacher[:, :1] + rng.standard_normal((20, problem.units))
     bias, readout = rng.standard_normal(problem.units), problem.network.initial_readout()
-    metrics = world.measure(problem.staged(), weights[None], bias[None], readout[None], rng)
-    rows, labels = world.draw(rng, 100_000)
+    metrics = instance.measure(problem.staged(), weights[None], bias[None], readout[None], rng)
+    rows, labels = instance.draw(rng, 100_000)
     for name, of_sample in (
         ("test_error", problem.sample_error),
         ("test_loss", problem.sample_loss),

@@ -5,8 +5,8 @@ from .analysis import hermite as hermite
 from .analysis import thresholds as thresholds
 from .analysis.temperature import effective_temperature as effective_temperature
 from .analysis.tuning import tune as tune
+from .empirical.amp import amp as amp
 from .empirical.forecasting import forecast as forecast
-from .empirical.inference import amp as amp
 from .experiments.sweeps import sweep as sweep
 from .model import data as data
 from .model import kernels as kernels

@@ -11,8 +11,8 @@ from scipy.optimize import brentq
 import quenched as qn
 from quenched import links, noise, priors
 from quenched.model.data import Teacher, ThreeClusters, TwoClusters
-from quenched.simulate.spectral import spectral_start
-from quenched.simulate.worlds import make_world
+from quenched.simulate.descent.spectral import spectral_start
+from quenched.simulate.instances.drawing import draw_instance
 
 RETRIEVAL = Teacher(links.absolute)
 RIDGE = Teacher(links.linear, noise=noise.Gaussian(0.3))
@@ -22,9 +22,9 @@ PARITY = Teacher(lambda z: jnp.sign(z.prod()), 2)
 
 def dataset(data, alpha, d):
     rng = np.random.default_rng(1)
-    world = make_world(data, d, rng)
-    rows, labels = world.draw(rng, round(alpha * d))
-    return rows * d**0.5, labels, world.teacher
+    instance = draw_instance(data, d, rng)
+    rows, labels = instance.draw(rng, round(alpha * d))
+    return rows * d**0.5, labels, instance.teacher
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 from quenched import links, noise, priors
 from quenched.model.data import Teacher
-from quenched.model.posterior.channels import channel_of
-from quenched.model.posterior.weights import denoise, row_components
+from quenched.posterior.channels import channel_of
+from quenched.posterior.weights import denoise, row_components
 
 EXACT = [
     Teacher(links.sign, noise=noise.Flip(0.1)),

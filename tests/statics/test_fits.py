@@ -11,8 +11,8 @@ import quenched as qn
 from quenched import Problem, links, losses, noise
 from quenched.model.data import RandomFeatures, Spectrum, Teacher, TwoClusters
 from quenched.numerics.precision import float64
-from quenched.simulate.fits import _fitter
-from quenched.simulate.worlds import make_world
+from quenched.simulate.fits.erm import _fitter
+from quenched.simulate.instances.drawing import draw_instance
 
 CLUSTERS = TwoClusters(1.0, 0.3)
 NOISY = Teacher(links.linear, noise=noise.Gaussian(0.3))
@@ -22,7 +22,7 @@ N = 120
 @float64
 def fit(problem, n=N, d=40):
     rng = np.random.default_rng(0)
-    rows, labels = make_world(problem.data, d, rng).draw(rng, n)
+    rows, labels = draw_instance(problem.data, d, rng).draw(rng, n)
     weights, bias, _ = _fitter(problem, problem.staged(), problem.ridge, problem.lasso, set())(
         rows, labels, rng
     )
@@ -122,4 +122,4 @@ def test_sizes_that_cannot_be_simulated_are_refused_at_once():
 def test_a_spike_that_gets_no_input_is_reported():
     data = Teacher(links.sign, spectrum=Spectrum([100, 1], [0.001, 0.999], [0.5, 0.5]))
     with pytest.warns(qn.QuenchedWarning, match="Raise d"):
-        make_world(data, 100, np.random.default_rng(0))
+        draw_instance(data, 100, np.random.default_rng(0))

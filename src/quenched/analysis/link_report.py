@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from quenched.analysis.staircase import Stair
-from quenched.model.functions import name_of
 from quenched.model.teacher import Teacher
+from quenched.numerics.functions import name_of
 from quenched.numerics.hermite import Expansion
 from quenched.support.errors import QuenchedError
 

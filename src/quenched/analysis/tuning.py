@@ -16,7 +16,7 @@ from quenched.results.estimators import Points, curve_of
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, QuenchedError, UnsupportedError, warn
-from quenched.theory.statics.curves import point_solver
+from quenched.theory.statics.erm import point_solver
 from quenched.theory.statics.observables import Values
 
 MAX_PARAMETERS = 3

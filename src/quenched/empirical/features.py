@@ -8,9 +8,9 @@ import numpy as np
 
 from quenched.empirical import decomposition
 from quenched.empirical.decomposition import Decompose
-from quenched.model.description import CHOICES
-from quenched.model.functions import name_of
+from quenched.numerics.functions import name_of
 from quenched.numerics.precision import float64
+from quenched.results.description import CHOICES
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError

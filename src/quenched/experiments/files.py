@@ -15,7 +15,7 @@ import xarray as xr
 from quenched import simulate, theory
 from quenched.experiments.grids import Grid
 from quenched.experiments.sweeps import sweep
-from quenched.model.description import build, build_arguments
+from quenched.results.description import build, build_arguments
 from quenched.support import checks
 
 MAX_FILE_BYTES = 2**20

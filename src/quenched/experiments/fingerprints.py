@@ -16,8 +16,8 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from quenched.model.functions import stage
 from quenched.model.noun import Noun, arguments_of
+from quenched.numerics.functions import stage
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
 _WRITERS = {"append", "extend", "add", "update", "put"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from quenched.model.functions import name_of
 from quenched.model.noun import Noun, arguments_of
+from quenched.numerics.functions import name_of
 from quenched.support import checks
 
 MAX_POINTS = 1_000_000

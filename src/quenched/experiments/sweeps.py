@@ -17,7 +17,7 @@ from quenched.experiments.assembly import Assembly
 from quenched.experiments.fingerprints import Fingerprinter
 from quenched.experiments.grids import Grid
 from quenched.experiments.points import Store
-from quenched.model.functions import name_of
+from quenched.numerics.functions import name_of
 from quenched.results.dataset import FORMAT_VERSION, RECORD
 from quenched.support import checks
 from quenched.support.errors import QuenchedError, warn

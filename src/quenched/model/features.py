@@ -6,10 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from quenched.model.functions import Shapes, Staged, evaluate, name_of, stage_scalar
 from quenched.model.priors import Prior
 from quenched.model.source import Data
 from quenched.model.teacher import Teacher
+from quenched.numerics.functions import Shapes, Staged, evaluate, name_of, stage_scalar
 from quenched.numerics.gaussians import normal_density
 from quenched.numerics.quadrature import Indices, integrate
 from quenched.support import checks

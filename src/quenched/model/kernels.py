@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quenched.model.functions import Shapes, stage_scalar
 from quenched.model.noun import Noun
+from quenched.numerics.functions import Shapes, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from quenched.model.functions import Shapes, stage_scalar
 from quenched.model.noun import Noun
+from quenched.numerics.functions import Shapes, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit, ndtri, softmax
 
-from quenched.model.functions import Shapes, evaluate, stage_scalar
 from quenched.model.noun import Noun
 from quenched.model.priors import Components, split_uniform
+from quenched.numerics.functions import Shapes, evaluate, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import jax
 import numpy as np
 
-from quenched.model.functions import Shapes, is_built_in, name_of, parameters_of, stage
+from quenched.numerics.functions import Shapes, is_built_in, name_of, parameters_of, stage
 from quenched.support import checks
 
 

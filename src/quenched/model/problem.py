@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from quenched.model import losses
-from quenched.model.functions import Shapes, name_of, stage
 from quenched.model.networks import Linear, Network
 from quenched.model.noun import Noun
 from quenched.model.source import Data
+from quenched.numerics.functions import Shapes, name_of, stage
 from quenched.support import checks
 from quenched.support.checks import Floats
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from quenched.model import priors
-from quenched.model.functions import Shapes, Staged, evaluate, name_of, stage
 from quenched.model.noise import Noise
 from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum
+from quenched.numerics.functions import Shapes, Staged, evaluate, name_of, stage
 from quenched.support import checks
 from quenched.support.checks import Floats
 

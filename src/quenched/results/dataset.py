@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from quenched.model.description import describe
+from quenched.results.description import describe
 from quenched.support import checks
 from quenched.support.errors import QuenchedError, UnsupportedError, warn
 from quenched.support.version import __version__

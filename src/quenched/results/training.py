@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from quenched.model.training import Training
 from quenched.results.dataset import MODEL_DIMENSIONS, drop_single_unit
 from quenched.support.checks import Floats
+from quenched.tasks.training import Training
 
 _DIMENSIONS = MODEL_DIMENSIONS | {
     "readout": ("unit", "class"),

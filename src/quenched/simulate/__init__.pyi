@@ -1,7 +1,7 @@
-from .descent import training as training
-from .fits import erm as erm
+from .descent.one_step import one_step as one_step
+from .descent.online import online as online
+from .descent.training import training as training
+from .fits.erm import erm as erm
+from .fits.hebb import hebb as hebb
+from .inference.amp import amp as amp
 from .kernels import kernel_ridge as kernel_ridge
-from .large_step import one_step as one_step
-from .message_passing import amp as amp
-from .one_pass import online as online
-from .plug_in import hebb as hebb

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from quenched.model.functions import Staged, evaluate, stage_scalar
-from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics import harmonics
+from quenched.numerics.functions import Staged, evaluate, stage_scalar
 from quenched.numerics.precision import float64
 from quenched.results.dataset import summarise, with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
+from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 
 MAX_SAMPLES = 20_000
 _TEST_POINTS = 1024

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.functions import name_of
 from quenched.model.problem import Problem
-from quenched.model.training import KICK, Training
+from quenched.numerics.functions import name_of
 from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
+from quenched.tasks.training import KICK, Training
 from quenched.theory.dynamics import adjoint
 from quenched.theory.dynamics.estimate import Tally
 from quenched.theory.dynamics.layout import Layout, history_of

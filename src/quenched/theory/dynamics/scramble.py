@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from quenched.model.population import Students, population_metrics
-from quenched.model.training import Training
+from quenched.averages.test_metrics import Students, population_metrics
 from quenched.numerics.lazy_gaussian import Revealed
 from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 from quenched.support.threads import stop_if_abandoned
+from quenched.tasks.training import Training
 from quenched.theory.dynamics import kernel, particles
 from quenched.theory.dynamics.correlation import correlation
 from quenched.theory.dynamics.kernel import Constants, Controls, Observed, State, Weights

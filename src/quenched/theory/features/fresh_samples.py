@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from quenched.model.label_noise import added_noise
+from quenched.averages.label_noise import added_noise
 from quenched.model.noise import AddedNoise, Additive
 from quenched.model.problem import Problem
 from quenched.numerics.lattice import lattice

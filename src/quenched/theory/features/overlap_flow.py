@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.functions import evaluate
 from quenched.model.problem import Init, Problem
+from quenched.numerics.functions import evaluate
 from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 from quenched.theory.features.fresh_samples import Samples, field_scale

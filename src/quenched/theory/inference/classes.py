@@ -8,10 +8,10 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy.special import ndtr, ndtri, xlogy
 
-from quenched.model.posterior.argmax import Argmax
 from quenched.numerics.gaussians import log_normal
 from quenched.numerics.panels import panel_rule
 from quenched.numerics.sobol import sobol
+from quenched.posterior.argmax import Argmax
 from quenched.theory.inference.one_field import Evidence
 
 _WINNER = np.arange(-9, 9.01, 0.3)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
-from quenched.model.posterior.channel import Channel
 from quenched.model.priors import Prior
+from quenched.posterior.channel import Channel
 from quenched.support.checks import Floats
 from quenched.theory.inference.one_field import Evidence
 from quenched.theory.inference.prior_side import prior_side

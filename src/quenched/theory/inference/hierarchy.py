@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from quenched.model.posterior.multi_index import MultiIndex
 from quenched.model.priors import Prior
 from quenched.numerics.matrices import at_least, rows_near_axes
+from quenched.posterior.multi_index import MultiIndex
 from quenched.support.checks import Floats
 from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import Stage

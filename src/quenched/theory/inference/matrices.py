@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.multi_index import MultiIndex, clean_outputs
-from quenched.model.posterior.weights import is_discrete
 from quenched.model.priors import Prior
 from quenched.numerics.matrices import at_least, on_eigenvalues
+from quenched.numerics.normal_points import normal_points
+from quenched.posterior.multi_index import MultiIndex, clean_outputs
+from quenched.posterior.weights import is_discrete
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, warn
 from quenched.theory.inference.hierarchy import find_stages, significant
@@ -43,7 +43,9 @@ class Matrices(Solver):
             return 1e-9 if self.pinning else 1e-3
         # Noise hides a change of the link that is less than a tenth of its own width.
         width = np.diff(channel.sample_noise(np.array([0.16, 0.84])))[0] / 2
-        z, shift = np.split(clouds(2 * channel.directions, 2**14, 1)[0][0] * self.spread**0.5, 2)
+        z, shift = np.split(
+            normal_points(2 * channel.directions, 2**14, 1)[0][0] * self.spread**0.5, 2
+        )
         change = np.asarray(
             clean_outputs(channel.law, z + 1e-3 * shift) - clean_outputs(channel.law, z)
         )

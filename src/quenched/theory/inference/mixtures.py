@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import entr
 
-from quenched.model.posterior.clusters import ClusterChannel
 from quenched.model.priors import Components, Prior
+from quenched.posterior.clusters import ClusterChannel
 from quenched.theory.inference.curve import Curve
 from quenched.theory.inference.one_field import Evidence
 from quenched.theory.inference.prior_side import one_direction

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from quenched.model.posterior.pieces import values_and_slopes
-from quenched.model.posterior.single_index import STANDARD_EDGES, SingleIndex, stack
 from quenched.numerics.gaussians import Terms, log_normal, mix, safe_log
 from quenched.numerics.panels import around, growing, panel_rule, row_rules
+from quenched.posterior.pieces import values_and_slopes
+from quenched.posterior.single_index import STANDARD_EDGES, SingleIndex, stack
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, UnsupportedError
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quenched.model.posterior.weights import row_components
 from quenched.model.priors import Components, Prior
 from quenched.numerics.gaussians import log_normal, mix
 from quenched.numerics.matrices import at_least
 from quenched.numerics.panels import panel_rule
+from quenched.posterior.weights import row_components
 from quenched.support.checks import Floats
 
 _EDGES = np.linspace(-12, 12, 33)

@@ -16,11 +16,11 @@ from jax import Array
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri, xlogy
 
-from quenched.model.posterior.clouds import clouds
-from quenched.model.posterior.labels import LabelLaw
-from quenched.model.posterior.multi_index import MultiIndex, outputs_around
 from quenched.numerics.compilation import fused_jit
 from quenched.numerics.matrices import square_root
+from quenched.numerics.normal_points import normal_points
+from quenched.posterior.labels import LabelLaw
+from quenched.posterior.multi_index import MultiIndex, outputs_around
 from quenched.support.checks import Floats
 
 
@@ -51,7 +51,7 @@ def regress(
     """`features` maps (direction, point) to (feature, point)."""
     r, (groups, means, count) = channel.directions, effort
     omega, weights = _means(r, groups, means)
-    points, masses, noise = _clouds_with_noise(channel, count, 2 * groups)
+    points, masses, noise = _points_with_noise(channel, count, 2 * groups)
     mean_root, root = square_root(q), square_root(variance)
     explained, log_evidence = [], []
     for k in range(groups):
@@ -86,16 +86,16 @@ def _means(directions: int, groups: int, means: int) -> tuple[Floats, Floats]:
     if means == 1:
         return np.zeros((groups, directions, 1)), np.ones((groups, 1))
     # Only one of each opposite pair is kept: for an even or odd link the other is a repeat.
-    points, weights, _ = (part[0] for part in clouds(directions, 2 * groups * means, 1, 1.1))
+    points, weights, _ = (part[0] for part in normal_points(directions, 2 * groups * means, 1, 1.1))
     points, weights = points[:, : groups * means], 2 * groups * weights[: groups * means]
     return points.reshape(directions, groups, means).swapaxes(0, 1), weights.reshape(groups, means)
 
 
 @functools.lru_cache(maxsize=4)
-def _clouds_with_noise(
+def _points_with_noise(
     channel: MultiIndex, count: int, copies: int
 ) -> tuple[Floats, Floats, Floats]:
-    points, masses, uniforms = clouds(channel.directions, count, copies)
+    points, masses, uniforms = normal_points(channel.directions, count, copies)
     if not channel.law.has_density:
         return points, masses, np.zeros_like(masses)
     # The noise is drawn wide too, or the outermost bins would be too coarse for the entropy.

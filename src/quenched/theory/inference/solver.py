@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quenched.model.posterior.channel import Channel
 from quenched.model.priors import Prior
+from quenched.posterior.channel import Channel
 from quenched.support.checks import Floats
 
 

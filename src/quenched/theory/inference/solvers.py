@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 
-from quenched.model.posterior.argmax import Argmax
-from quenched.model.posterior.channel import Channel
-from quenched.model.posterior.channels import channel_of
-from quenched.model.posterior.clusters import ClusterChannel
-from quenched.model.posterior.multi_index import MultiIndex
-from quenched.model.posterior.single_index import SingleIndex
 from quenched.model.priors import Prior
 from quenched.model.source import Data
+from quenched.posterior.argmax import Argmax
+from quenched.posterior.channel import Channel
+from quenched.posterior.channels import channel_of
+from quenched.posterior.clusters import ClusterChannel
+from quenched.posterior.multi_index import MultiIndex
+from quenched.posterior.single_index import SingleIndex
 from quenched.theory.inference import one_field
 from quenched.theory.inference.classes import ClassEvidence
 from quenched.theory.inference.curve import FLOOR, Curve

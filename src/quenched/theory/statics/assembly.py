@@ -3,22 +3,22 @@
 import numpy as np
 
 from quenched.model import networks, noise
-from quenched.model.convexity import Shape, shape_of, typical_labels
 from quenched.model.features import RandomFeatures, hermite_of, teacher_of
-from quenched.model.functions import Staged, evaluate, name_of
 from quenched.model.priors import Components
 from quenched.model.problem import Problem
 from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum
 from quenched.model.teacher import Teacher
+from quenched.numerics.functions import Staged, evaluate, name_of
+from quenched.probes.convexity import Shape, shape_of, typical_labels
 from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.classes import GriddedClasses, SampledClasses
 from quenched.theory.statics.equations import Model
-from quenched.theory.statics.labels import line_channel
-from quenched.theory.statics.lines import Lines
+from quenched.theory.statics.labels import scalar_channel
 from quenched.theory.statics.penalties import Lasso, Ridge
 from quenched.theory.statics.sampled import SampledScalar
 from quenched.theory.statics.scalar import BINARY, Clusters
+from quenched.theory.statics.scalar_loss import ScalarLoss
 from quenched.theory.statics.sides import Channel, PriorSide
 
 MAX_KINKED_CLASSES = 5
@@ -54,12 +54,12 @@ def _channel(data: Data, loss: Staged, shape: Shape) -> Channel:
         norm, line = data.prior.second_moment**0.5, (classes.labels < 0).astype(int)
         centres = classes.centres[:, 0]
         return Clusters(
-            Lines(loss, BINARY), norm, data.input_variance, classes.weights, centres, line
+            ScalarLoss(loss, BINARY), norm, data.input_variance, classes.weights, centres, line
         )
     assert teacher is not None
     if teacher.label_shape:
         return _class_channel(teacher, loss, shape)
-    exact = line_channel(teacher, loss) if teacher.directions == 1 else None
+    exact = scalar_channel(teacher, loss) if teacher.directions == 1 else None
     return exact or SampledScalar(teacher, loss)
 
 

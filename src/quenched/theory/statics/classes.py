@@ -16,12 +16,12 @@ from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr, ndtri
 
-from quenched.model.convexity import Shape
-from quenched.model.functions import Staged, evaluate
 from quenched.model.teacher import Teacher
+from quenched.numerics.functions import Staged, evaluate
 from quenched.numerics.gaussians import argmax_disagreement, both_below, normal_density
 from quenched.numerics.panels import panel_rule
 from quenched.numerics.proximal import kinked_proximal, vector_proximal
+from quenched.probes.convexity import Shape
 from quenched.support.checks import Floats
 from quenched.theory.statics.sampled import Sampled
 from quenched.theory.statics.sides import Channel, Fields, Forces
@@ -233,7 +233,7 @@ class GriddedClasses(Symmetric):
         values = np.array([loss, mse, wrong.ravel()]) @ nodes.weights
         return dict(zip(("loss", "mse", "error"), values, strict=True))
 
-    def rivals(self) -> list[Channel]:
+    def alternatives(self) -> list[Channel]:
         return [self._finer()]
 
     def refined(self) -> Self | None:
@@ -262,8 +262,8 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
 
 def _margins(outputs: Floats, labels: Floats) -> Floats:
     """By how much the labelled class leads the best of the others."""
-    rivals = np.where(labels > 0, -np.inf, outputs).max(axis=0)
-    return np.asarray(np.sum(outputs * labels, axis=0) - rivals)
+    alternatives = np.where(labels > 0, -np.inf, outputs).max(axis=0)
+    return np.asarray(np.sum(outputs * labels, axis=0) - alternatives)
 
 
 @functools.partial(jax.jit, static_argnames="kinked")

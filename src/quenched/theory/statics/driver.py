@@ -21,7 +21,7 @@ _WORST_SAMPLE = 3e-2
 class Solution(NamedTuple):
     equations: Equations
     x: Floats
-    rivals: tuple["Solution", ...] = ()
+    alternatives: tuple["Solution", ...] = ()
     """The solutions under the channel's other rules."""
 
     def summary(self) -> Floats:
@@ -47,10 +47,11 @@ class Path:
         equations, root = self._rough(model, setting)
         rough = equations, root
         while True:
-            rivals = tuple(
-                _rival(equations, root, each) for each in equations.model.channel.rivals()
+            alternatives = tuple(
+                _alternative(equations, root, each)
+                for each in equations.model.channel.alternatives()
             )
-            solution = Solution(equations, root.x, rivals)
+            solution = Solution(equations, root.x, alternatives)
             gap, channel = _disagreement(solution), equations.model.channel
             finer = channel.refined() if not gap <= channel.tolerance else None
             if finer is None:
@@ -59,7 +60,7 @@ class Path:
             tolerance = _tolerance(finer)
             found = newton(equations, root.x, root.jacobian, tolerance)
             root = _required(found or relax(equations, root.x, tolerance, steps=20), setting)
-        worst = _WORST_SAMPLE if len(rivals) > 1 else _WORST_GRID
+        worst = _WORST_SAMPLE if len(alternatives) > 1 else _WORST_GRID
         if not (gap <= worst and equations.error <= _WORST_QUADRATURE):
             raise ConvergenceError(
                 f"The averages have a relative error of {max(gap, equations.error):.0e} "
@@ -217,7 +218,7 @@ def _required(root: Root | None, setting: Setting) -> Root:
     return root
 
 
-def _rival(equations: Equations, root: Root, channel: Channel) -> Solution:
+def _alternative(equations: Equations, root: Root, channel: Channel) -> Solution:
     """One Newton step towards the solution under another rule."""
     other = Equations(equations.model._replace(channel=channel), equations.setting, equations.bias)
     x = root.x - np.linalg.solve(root.jacobian, other.residual(root.x))
@@ -228,10 +229,10 @@ def _rival(equations: Equations, root: Root, channel: Channel) -> Solution:
 
 def _disagreement(solution: Solution) -> float:
     """The gap to a finer grid, or the standard error of a sample, relative to the size of ω."""
-    if not solution.rivals:
+    if not solution.alternatives:
         return 0.0
     own = solution.summary()
-    gaps = np.array([rival.summary() for rival in solution.rivals]) - own
+    gaps = np.array([other.summary() for other in solution.alternatives]) - own
     count = len(gaps)
     spread = np.sqrt((gaps**2).sum(axis=0) / max(count * (count - 1), 1))
     return float(spread.max() / (np.abs(own).max() + 1e-300))

@@ -7,12 +7,12 @@ import xarray as xr
 from scipy.optimize import brentq
 from scipy.special import zeta
 
-from quenched.model.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.panels import panel_rule
 from quenched.numerics.precision import float64
 from quenched.results.dataset import report_failures, with_record
 from quenched.support.errors import DivergenceError, UnsupportedError
+from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 
 _NAMES = (
     "test_mse",

@@ -6,18 +6,18 @@ import numpy as np
 from scipy.special import expit
 
 from quenched.model import noise as noises
-from quenched.model.convexity import along
-from quenched.model.functions import Staged, evaluate, stage
 from quenched.model.teacher import Teacher
 from quenched.numerics.breaks import Trace, trace
+from quenched.numerics.functions import Staged, evaluate, stage
 from quenched.numerics.gaussians import normal_density
 from quenched.numerics.panels import panel_rule
 from quenched.numerics.quadrature import integrate
+from quenched.probes.convexity import along
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
-from quenched.theory.statics.gate import Steps
-from quenched.theory.statics.lines import Lines
-from quenched.theory.statics.scalar import BINARY, LineChannel, Nested, Outer, Staircase
+from quenched.theory.statics.label_chance import Steps
+from quenched.theory.statics.scalar import BINARY, Nested, Outer, ScalarChannel, Staircase
+from quenched.theory.statics.scalar_loss import ScalarLoss
 
 _LINK_GRID = np.linspace(-11.03, 11.02, 1024)
 _NOISE_GRID = 1e-3 * np.sinh(np.linspace(-20.1, 20.2, 256))
@@ -25,33 +25,33 @@ _TEACHER_EDGES = np.array([-11, -7, -3.5, 0, 3.5, 7, 11])
 _FAR = 1e11
 
 
-def line_channel(teacher: Teacher, loss: Staged) -> LineChannel | None:
+def scalar_channel(teacher: Teacher, loss: Staged) -> ScalarChannel | None:
     """The exact channel of a staged teacher with one direction and one output, if there is one."""
     norm = teacher.prior.second_moment**0.5
     link = _trace(teacher)
     line = _straight_line(link)
     noise = teacher.noise
     if isinstance(noise, noises.Logit) or teacher.label_kind == "binary":
-        return _binary_channel(teacher, Lines(loss, BINARY), link, line)
+        return _binary_channel(teacher, ScalarLoss(loss, BINARY), link, line)
     if not _depends_on_residual(loss):
         return None
-    lines = Lines(loss, [0.0])
+    loss = ScalarLoss(loss, [0.0])
     if isinstance(noise, noises.Additive):
         if line is None:
             return None
         outer = _over_noise(stage("log_density", noise.log_density, ((),)), line[1])
-        return Nested(lines, norm, np.zeros(1, int), np.zeros(1), outer, False, line[0])
+        return Nested(loss, norm, np.zeros(1, int), np.zeros(1), outer, False, line[0])
     assert noise is None or isinstance(noise, noises.AddedNoise)
     weights, _, variances = (noise or noises.Gaussian(0.0)).components()
     kinds = np.zeros(len(weights), int)
     if line is not None:
         outer = Outer(np.zeros((0, 0)), lambda _: (weights[None], line[1:]))
-        return Nested(lines, norm, kinds, variances, outer, False, line[0])
+        return Nested(loss, norm, kinds, variances, outer, False, line[0])
 
     def terms(nu: Floats) -> tuple[Floats, Floats]:
         return np.outer(normal_density(nu), weights), teacher.clean_label(norm * nu[:, None])
 
-    return Nested(lines, norm, kinds, variances, Outer(_edges(link, _TEACHER_EDGES), terms), True)
+    return Nested(loss, norm, kinds, variances, Outer(_edges(link, _TEACHER_EDGES), terms), True)
 
 
 def _straight_line(link: Trace) -> Floats | None:
@@ -63,8 +63,8 @@ def _straight_line(link: Trace) -> Floats | None:
 
 
 def _binary_channel(
-    teacher: Teacher, lines: Lines, link: Trace, line: Floats | None
-) -> LineChannel:
+    teacher: Teacher, loss: ScalarLoss, link: Trace, line: Floats | None
+) -> ScalarChannel:
     norm = teacher.prior.second_moment**0.5
     if not link.derivative.any():
         thresholds = link.x[1:][link.jumps]
@@ -77,16 +77,16 @@ def _binary_channel(
                 "The teacher gives every sample the same label, so there is nothing to learn. "
                 "Check that the link changes sign where its field is of order 1."
             )
-        return Staircase(lines, norm, steps)
+        return Staircase(loss, norm, steps)
     if line is not None:
-        return Staircase(lines, norm, _logistic_steps(*line))
+        return Staircase(loss, norm, _logistic_steps(*line))
 
     def terms(nu: Floats) -> tuple[Floats, Floats]:
         clean = teacher.clean_label(norm * nu[:, None])
         return (expit([clean, -clean]) * normal_density(nu)).T, 0 * nu
 
     outer = Outer(_edges(link, _TEACHER_EDGES), terms)
-    return Nested(lines, norm, np.arange(2), np.zeros(2), outer, True)
+    return Nested(loss, norm, np.arange(2), np.zeros(2), outer, True)
 
 
 def chance_positive(teacher: Teacher, clean: Floats) -> Floats:

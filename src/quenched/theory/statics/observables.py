@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from quenched.averages.label_noise import irreducible_mse
 from quenched.model import losses
-from quenched.model.label_noise import irreducible_mse
 from quenched.model.problem import Problem
 from quenched.results.dataset import stack
 from quenched.support.checks import Floats
@@ -18,8 +18,8 @@ Values = dict[str, Floats]
 def observe(problem: Problem, solution: Solution) -> Values:
     """Every quantity of `theory.erm`, with standard errors if the channel is a sample."""
     values = _values(problem, solution)
-    if len(solution.rivals) > 1:
-        values |= standard_errors([_values(problem, rival) for rival in solution.rivals])
+    if len(solution.alternatives) > 1:
+        values |= standard_errors([_values(problem, other) for other in solution.alternatives])
     return values
 
 

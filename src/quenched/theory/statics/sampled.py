@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr, ndtri
 
-from quenched.model.functions import Staged
-from quenched.model.label_noise import added_noise, with_expected
+from quenched.averages.label_noise import added_noise, with_expected
 from quenched.model.teacher import Teacher
+from quenched.numerics.functions import Staged
 from quenched.numerics.matrices import square_root
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
 from quenched.numerics.sobol import sobol, wide_normals
@@ -69,7 +69,7 @@ class Sampled(Channel):
         """From a wider Gaussian, so that a link that grows fast adds little noise."""
         return wide_normals(uniforms, widening=0.5)
 
-    def rivals(self) -> list[Channel]:
+    def alternatives(self) -> list[Channel]:
         parts = [copy.copy(self) for _ in range(SCRAMBLES)]
         for index, part in enumerate(parts):
             part.draw = self.draw.part(index)

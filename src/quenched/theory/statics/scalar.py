@@ -8,8 +8,8 @@ import numpy as np
 from quenched.numerics.quadrature import Indices, Integrals, integrate
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
-from quenched.theory.statics.gate import Gate, Steps
-from quenched.theory.statics.lines import Cases, Lines
+from quenched.theory.statics.label_chance import LabelChance, Steps
+from quenched.theory.statics.scalar_loss import Cases, ScalarLoss
 from quenched.theory.statics.sides import Channel, Fields, Forces, rounding_noise
 
 BINARY = [1.0, -1.0]
@@ -18,8 +18,8 @@ _BOTH = np.arange(2)
 Average = Callable[[Cases, float, float], Integrals]
 
 
-class LineChannel(Channel):
-    lines: Lines
+class ScalarChannel(Channel):
+    loss: ScalarLoss
     teacher_norm: float
     """The standard deviation of the teacher's field, before it was scaled to 1."""
 
@@ -35,13 +35,13 @@ class LineChannel(Channel):
         return float(sums[4] + m * sums[2])
 
     def forces(self, fields: Fields) -> Forces:
-        values, error = self._within_tolerance(self.lines.forces, fields)
+        values, error = self._within_tolerance(self.loss.forces, fields)
         sums = values.sum(axis=1)
         signal = np.array([[self.signal(sums, fields.m[0, 0])]])
         return Forces(signal, sums[1:2], sums[2:3], sums[0], error)
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
-        (loss, mse, wrong, mass, _), error = self._within_tolerance(self.lines.metrics, fields)
+        (loss, mse, wrong, mass, _), error = self._within_tolerance(self.loss.metrics, fields)
         metrics = {"loss": loss.sum(), "mse": mse.sum(), "quadrature": np.array(error)}
         if len(mass) == 2:
             metrics |= {"error": wrong.sum(), "class_error": wrong / mass}
@@ -63,10 +63,10 @@ class LineChannel(Channel):
 
 
 @dataclass
-class Clusters(LineChannel):
+class Clusters(ScalarChannel):
     """ω = centre·w·w*/d + bias + noise of variance Δq."""
 
-    lines: Lines
+    loss: ScalarLoss
     teacher_norm: float
     variance: float
     weights: Floats
@@ -78,8 +78,8 @@ class Clusters(LineChannel):
         deviation = np.full(len(causes), fields.variance[0] ** 0.5)
         cases = Cases(self.line, causes * fields.m[0, 0] + fields.bias, deviation, self.weights)
         values, error = kind(cases, fields.response[0], tolerance)
-        by_line = self.line[:, None] == _BOTH
-        return Integrals(np.vstack([values, causes * values[0]]) @ by_line, error)
+        by_label = self.line[:, None] == _BOTH
+        return Integrals(np.vstack([values, causes * values[0]]) @ by_label, error)
 
     def signal(self, sums: Floats, m: float) -> float:
         return float(sums[4])
@@ -90,10 +90,10 @@ class Clusters(LineChannel):
 
 
 @dataclass
-class Staircase(LineChannel):
+class Staircase(ScalarChannel):
     """Labels ±1 whose chance is a staircase in ν, so that ν integrates out in closed form."""
 
-    lines: Lines
+    loss: ScalarLoss
     teacher_norm: float
     steps: Steps
 
@@ -101,19 +101,19 @@ class Staircase(LineChannel):
         thresholds, levels, blur = self.steps
         odd = np.abs(thresholds + thresholds[::-1]).max() < 1e-14
         balanced = np.abs(levels + levels[::-1] - 1)[0 if blur[0] else slice(None)].max() < 1e-14
-        self._mirrored = odd and balanced and self.lines.is_mirrored()
+        self._mirrored = odd and balanced and self.loss.is_mirrored()
 
     def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
         m, spread = fields.m.item(), fields.spread.item()
         variance = m * m + spread
-        gate = Gate(self.steps, m / variance**0.5, spread / variance)
+        chance = LabelChance(self.steps, m / variance**0.5, spread / variance)
         # Without a bias, the label −1 may be the mirror image of +1, which halves the work.
         count = 1 if self._mirrored and not fields.bias else 2
         mean, deviation, weight = np.array([[fields.bias], [variance**0.5], [1.0]]).repeat(count, 1)
-        cases = Cases(_BOTH[:count], mean, deviation, weight, gate)
+        cases = Cases(_BOTH[:count], mean, deviation, weight, chance)
         values, error = kind(cases, fields.response[0], tolerance)
         values = values[[0, 1, 2, 3, 3]].repeat(3 - count, 1)
-        if count == 1 and kind == self.lines.forces:
+        if count == 1 and kind == self.loss.forces:
             values[0, 1] *= -1
         return Integrals(values, error)
 
@@ -132,14 +132,14 @@ class Outer:
 
 
 @dataclass
-class Nested(LineChannel):
+class Nested(ScalarChannel):
     """Any other labels ±1, or real labels under a loss of the residual r = output − label.
 
     A real label is slope·ν + shift + Gaussian noise with the variance of its kind. The outer
     variable is ν, or noise that is not Gaussian; a linear link with Gaussian noise needs none.
     """
 
-    lines: Lines
+    loss: ScalarLoss
     teacher_norm: float
     line: Indices
     variances: Floats
@@ -151,7 +151,7 @@ class Nested(LineChannel):
         m = fields.m[0, 0]
         loose = 0.0 if self.over_teacher else (m - self.slope) ** 2
         deviations = np.sqrt(fields.spread[0] + loose + self.variances)
-        by_line = self.line[:, None] == np.arange(len(self.lines.labels))
+        by_label = self.line[:, None] == np.arange(len(self.loss.labels))
         errors = [0.0]
 
         def inner(t: Floats) -> Floats:
@@ -165,7 +165,7 @@ class Nested(LineChannel):
                 values[:4, kept], error = kind(cases, fields.response[0], tolerance)
                 errors.append(error)
             values[4] = values[0] * t[:, None] if self.over_teacher else 0
-            return np.asarray(values @ by_line).swapaxes(1, 2)
+            return np.asarray(values @ by_label).swapaxes(1, 2)
 
         if not self.outer.edges.size:
             return Integrals(inner(np.zeros(1))[..., 0], max(errors))

@@ -47,7 +47,7 @@ class Channel:
     noise = 1e-12
     """The roughness of the forces as functions of the fields."""
     tolerance = 1e-7
-    """The gap to the rivals' solutions that is good enough."""
+    """The gap to the alternatives' solutions that is good enough."""
     feels_bias = True
     """False if the loss ignores a shift of all outputs."""
 
@@ -62,7 +62,7 @@ class Channel:
         """`m`, `q`, `bias` and `weight_norm2` with the axes and scaling of a result."""
         raise NotImplementedError
 
-    def rivals(self) -> list["Channel"]:
+    def alternatives(self) -> list["Channel"]:
         """Other rules for the same averages: a finer grid, or the independent parts of a sample."""
         return []
 

@@ -1,0 +1,59 @@
+"""Gaussian clusters: what is hidden in a sample is its centre c, which the label narrows down."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import logsumexp, ndtr
+
+from quenched.model.source import Classes
+from quenched.numerics.gaussians import mix, safe_log
+from quenched.posterior.channel import Channel, Moments, Observed
+from quenched.support.checks import Floats
+
+
+class ClusterChannel(Channel):
+    """Here ω = x·ŵ/√d is N(c·q, Δ·q), and the score is E[c]/Δ."""
+
+    def __init__(self, gram: Floats, classes: Classes, variance: float) -> None:
+        self.gram, self.variance = gram, variance
+        self.weights, self.centres, self.labels = classes[0], classes[1][:, 0], classes[2]
+
+    def _logs(self, omega: Floats, q: float) -> Floats:
+        centres = self.centres[:, None]
+        logs = (centres * omega - centres**2 * q / 2) / self.variance
+        return np.asarray(np.log(self.weights)[:, None] + logs)
+
+    def observe(self, labels: Floats) -> Observed:
+        allowed = self.labels[:, None] == labels
+        if not allowed.any(axis=0).all():
+            raise ValueError("y must hold only −1 and +1 for clusters. Recode it.")
+
+        def moments(omega: Floats, variance: Floats) -> Moments:
+            q = max(float((self.gram - variance)[0, 0]), 0.0)
+            logs = self._logs(omega[:, 0], q) + safe_log(1.0 * allowed)
+            logs, mean, spread = mix((logs, self.centres[:, None] / self.variance, np.zeros(1)))
+            return Moments(logs, mean[:, None], spread[:, None, None])
+
+        return moments
+
+    def precision(self, moments: Moments, variance: Floats) -> Floats:
+        return np.asarray(self.variance * moments.score.T @ moments.score / len(moments.score))
+
+    def error(self, q: Floats, variance: Floats) -> float:
+        known, positive = float(q[0, 0]), self.labels > 0
+        if known < 1e-14:
+            return float(min(self.weights @ positive, self.weights @ ~positive))
+        width = np.sqrt(self.variance * known)
+
+        def log_odds(omega: Floats) -> Floats:
+            logs = self._logs(np.atleast_1d(omega), known)
+            return np.asarray(logsumexp(logs[positive], 0) - logsumexp(logs[~positive], 0))
+
+        grid = np.linspace(-1, 1, 401) * (np.abs(self.centres).max() * known + 38 * width)
+        guesses = log_odds(grid) > 0
+        changes = np.flatnonzero(np.diff(guesses))
+        cuts = [brentq(lambda x: log_odds(x)[0], *grid[k : k + 2], xtol=1e-15) for k in changes]
+        limits = (np.r_[-np.inf, cuts, np.inf] - known * self.centres[:, None]) / width
+        low, high = limits[:, :-1], limits[:, 1:]
+        mass = np.where(low > 0, ndtr(-low) - ndtr(-high), ndtr(high) - ndtr(low))
+        wrong = guesses[np.r_[0, changes + 1]] != positive[:, None]
+        return float(self.weights @ (mass * wrong).sum(axis=1))

@@ -1,0 +1,1 @@
+"""What users' functions turn out to be like when tried: convex, kinked or symmetric."""

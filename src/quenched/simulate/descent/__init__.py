@@ -1,0 +1,1 @@
+"""Real gradient steps on real samples."""

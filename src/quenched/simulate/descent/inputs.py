@@ -1,0 +1,101 @@
+"""A training set as a linear map: held as a dense matrix, or revealed as it is applied."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quenched.simulate.instances.gaussian import Instance, draw_classes
+from quenched.support.checks import Floats
+
+Singles = NDArray[np.float32]
+_ROUNDING = 3e-6
+
+
+class Inputs(Protocol):
+    labels: Floats
+
+    def forward(self, weights: Singles) -> Singles:
+        """x·w/√d on every sample, for each row w."""
+
+    def backward(self, slopes: Singles) -> Singles:
+        """Σ slope·x/√d, for each row of slopes."""
+
+
+class DenseInputs:
+    def __init__(self, instance: Instance, n: int, rng: np.random.Generator) -> None:
+        self.rows, self.labels = instance.draw(rng, n, np.float32)
+
+    def forward(self, weights: Singles) -> Singles:
+        return _product(weights, self.rows.T)
+
+    def backward(self, slopes: Singles) -> Singles:
+        return _product(slopes, self.rows)
+
+
+def _product(vectors: Singles, matrix: Singles) -> Singles:
+    # BLAS repacks the matrix for a product with several rows, which costs three plain passes.
+    return np.stack([row @ matrix for row in vectors]) if 1 < len(vectors) < 4 else vectors @ matrix
+
+
+class _Side:
+    """Orthonormal vectors on one side of a matrix, and their images on the other."""
+
+    def __init__(self, size: int, image_size: int, capacity: int) -> None:
+        capacity = min(capacity, size)
+        self._vectors = np.empty((capacity, size), np.float32)
+        self._images = np.empty((capacity, image_size), np.float32)
+        self.vectors, self.images = self._vectors[:0], self._images[:0]
+
+    def apply(self, vector: Singles, other: "_Side", rng: np.random.Generator) -> Singles:
+        known = self.vectors @ vector
+        rest = vector - known @ self.vectors
+        length = _norm(vector)
+        if _norm(rest) < 0.7 * length:
+            missed = self.vectors @ rest
+            rest -= missed @ self.vectors
+            known += missed
+        new, count = _norm(rest), len(known)
+        if new > _ROUNDING * length and count < len(self._vectors):
+            # The image is fixed along what the other side has revealed, and fresh elsewhere.
+            unit = rest / np.float32(new)
+            image = rng.standard_normal(self._images.shape[1], np.float32)
+            image += (other.images @ unit - other.vectors @ image) @ other.vectors
+            self._vectors[count], self._images[count] = unit, image
+            self.vectors, self.images = self._vectors[: count + 1], self._images[: count + 1]
+            known = np.append(known, np.float32(new))
+        return known @ self.images
+
+
+def _norm(vector: Singles) -> float:
+    return float(np.sqrt(np.einsum("i,i", vector, vector, dtype=float)))
+
+
+class LazyInputs:
+    """Isotropic data that are never stored: Y. M. Lu's Householder Dice, by Gram–Schmidt.
+
+    The law is exactly that of `DenseInputs`. Memory is O((n + d)·products).
+    """
+
+    def __init__(self, instance: Instance, n: int, rng: np.random.Generator, products: int) -> None:
+        data, d = instance.data, instance.width
+        self._rng, self._scale = rng, np.float32(np.sqrt(data.input_variance / d))
+        self._weights = _Side(d, n, products + data.directions)
+        self._samples = _Side(n, d, products)
+        self._teacher = instance.teacher.T.astype(np.float32)
+        self._centres = np.zeros((data.directions, n), np.float32)
+        classes = data.classes()
+        if classes is None:
+            fields = self.forward(self._teacher).T.astype(float)
+            self.labels = data.label(fields, rng.random((n, *data.label_shape)))
+        else:
+            index = draw_classes(rng, classes.weights, n)
+            self._centres[:], self.labels = classes.centres[index].T / d, classes.labels[index]
+
+    def forward(self, weights: Singles) -> Singles:
+        noise = np.stack([self._weights.apply(w, self._samples, self._rng) for w in weights])
+        return np.asarray(self._scale * noise + weights @ self._teacher.T @ self._centres)
+
+    def backward(self, slopes: Singles) -> Singles:
+        noise = np.stack([self._samples.apply(g, self._weights, self._rng) for g in slopes])
+        return np.asarray(self._scale * noise + slopes @ self._centres.T @ self._teacher)

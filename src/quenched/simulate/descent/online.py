@@ -1,0 +1,171 @@
+"""One-pass SGD on real samples of dimension d, each seen once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+
+from quenched.model.optim import OnePass, tabulate
+from quenched.model.problem import Init, Problem
+from quenched.numerics.precision import float64
+from quenched.results.dataset import summarise, with_record
+from quenched.results.passes import finish_pass, label_pass
+from quenched.simulate.instances.drawing import check_runs, draw_instance
+from quenched.simulate.instances.gaussian import Instance
+from quenched.support import checks
+from quenched.support.checks import Floats
+from quenched.support.errors import DivergenceError, UnsupportedError
+from quenched.support.progress import progress
+from quenched.support.threads import in_threads, stop_if_abandoned
+from quenched.tasks.online import check_online
+
+MAX_SAMPLES = 10**8
+_BLOCK_ENTRIES = 2**20
+
+
+class _Network(NamedTuple):
+    weights: Any
+    """(unit, d)"""
+    bias: Any
+    readout: Any
+
+
+@float64
+def online(
+    problem: Problem,
+    optimizer: OnePass,
+    alpha: Any,
+    init: Init = Init(),
+    *,
+    d: int,
+    seeds: int,
+    seed: int = 0,
+    per_seed: bool = False,
+) -> xr.Dataset:
+    """The twin of `theory.online`: each seed is one run, measured after round(alpha·d) samples."""
+    alpha = check_online(problem, optimizer, alpha, init)
+    d, seeds, seed = check_runs(problem.data, d, seeds, seed, per_seed)
+    times = np.unique(alpha)
+    if times[-1] * d > MAX_SAMPLES:
+        raise UnsupportedError(
+            f"alpha·d is {times[-1] * d:.3g} samples, and the limit is {MAX_SAMPLES:.0e}. "
+            "Lower alpha or d."
+        )
+    stops = np.round(times * d).astype(int)
+    needed = 24.0 * d * problem.units * (len(stops) + 4) + 24.0 * stops[-1]
+    checks.memory(needed, f"A run at d={d:,}", "Lower d, or ask for fewer values of alpha.")
+    rates = tabulate("learning_rate", optimizer.learning_rate, np.arange(stops[-1]) / d)
+    staged = problem.staged()
+    with progress("online", seeds * stops[-1]) as advance:
+
+        @float64
+        def run(repeat: int) -> dict[str, Floats]:
+            rng = np.random.default_rng([seed, repeat])
+            instance = draw_instance(staged.data, d, rng)
+            start = _start(staged, init, instance, rng)
+            kept = _train(staged, instance, start, rates, optimizer.momentum, stops, rng, advance)
+            if not kept:
+                raise _divergence(times[0])
+            weights, bias, readout = map(np.stack, zip(*kept, strict=True))
+            measured = instance.measure(staged, weights.mT, bias, readout, rng)
+            return {**measured, "bias": bias, "readout": readout}
+
+        runs = list(in_threads((partial(run, repeat) for repeat in range(seeds)), needed))
+    reached = min(len(run["m"]) for run in runs)
+    failure = _divergence(times[reached]) if reached < len(times) else None
+    result = finish_pass(summarise(label_pass(problem, runs), per_seed), alpha, failure)
+    arguments = {
+        "problem": problem,
+        "optimizer": optimizer,
+        "alpha": alpha,
+        "init": init,
+        "d": d,
+        "seeds": seeds,
+        "seed": seed,
+    }
+    return with_record(result, "simulate", "online", arguments)
+
+
+def _divergence(time: float) -> DivergenceError:
+    return DivergenceError(f"The weights diverge before alpha={time:g}. Lower the learning rate.")
+
+
+def _start(problem: Problem, init: Init, instance: Instance, rng: np.random.Generator) -> _Network:
+    overlap, variances = init.resolve(problem)
+    scatter = np.sqrt(variances)[:, None] * rng.standard_normal((problem.units, instance.width))
+    weights = overlap @ instance.teacher.T + scatter
+    if problem.spherical:
+        weights /= np.sqrt(np.mean(weights**2, axis=1, keepdims=True))
+    return _Network(weights, np.zeros(problem.units), problem.network.initial_readout())
+
+
+def _train(
+    problem: Problem,
+    instance: Instance,
+    network: _Network,
+    rates: Floats,
+    momentum: float,
+    stops: np.ndarray,
+    rng: np.random.Generator,
+    advance: Callable[[float], None],
+) -> list[_Network]:
+    """The network at each stop, up to the first at which it has diverged."""
+    block = int(np.clip(_BLOCK_ENTRIES // instance.width, 1, 4096))
+    state = network, jax.tree.map(np.zeros_like, network)
+    on_device, kept, seen = jax.device_put(problem), [], 0
+    batch: Any = None
+    for stop in stops.tolist():
+        while seen < stop:
+            first = seen % block
+            if first == 0:
+                rows, labels = instance.draw(rng, block, np.float32)
+                # Wait for the last block, or drawn ones would pile up behind it.
+                jax.block_until_ready(state)
+                batch = jax.device_put((rows, labels, np.resize(rates[seen : seen + block], block)))
+            last = min(block, first + stop - seen)
+            state = _steps(on_device, state, batch, momentum, first, last)
+            seen += last - first
+            advance(last - first)
+            stop_if_abandoned()
+        network = jax.tree.map(np.asarray, state[0])
+        if not all((abs(part) < 1e6).all() for part in network):
+            break
+        kept.append(network)
+    return kept
+
+
+@jax.jit
+def _steps(
+    problem: Problem,
+    state: tuple[_Network, _Network],
+    batch: tuple[Array, Array, Array],
+    momentum: float,
+    first: int,
+    last: int,
+) -> tuple[_Network, _Network]:
+    rows, labels, rates = batch
+    d = rows.shape[1]
+
+    def step(k: Array, state: tuple[_Network, _Network]) -> tuple[_Network, _Network]:
+        network, velocity = state
+        row = rows[k].astype(float)
+        h = network.weights @ row + network.bias
+        g, on_readout = jax.grad(problem.sample_loss, (0, 2))(h, labels[k], network.readout)
+        gradient = _Network(
+            g[:, None] * row + problem.ridge / d * network.weights,
+            problem.bias * g / d,
+            problem.network.train_readout * on_readout / d,
+        )
+        velocity = jax.tree.map(lambda v, x: momentum * v - rates[k] * x, velocity, gradient)
+        network = jax.tree.map(jnp.add, network, velocity)
+        if problem.spherical:
+            norms = jnp.sqrt(jnp.mean(network.weights**2, axis=1, keepdims=True))
+            network = network._replace(weights=network.weights / norms)
+        return network, velocity
+
+    return jax.lax.fori_loop(first, last, step, state)  # type: ignore[no-any-return]

@@ -1,0 +1,133 @@
+"""Training curves at finite dimension: real data and real updates, over seeds."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.model.optim import Optimizer
+from quenched.model.problem import Init, Problem
+from quenched.numerics.precision import float64
+from quenched.results.dataset import check_alpha, over_alpha, stack, summarise, with_record
+from quenched.results.training import label_training
+from quenched.simulate.descent.trajectory import Setup, trajectory
+from quenched.simulate.instances.drawing import check_runs, sample_count
+from quenched.support import checks
+from quenched.support.errors import UnsupportedError
+from quenched.support.progress import progress
+from quenched.support.threads import in_threads
+from quenched.tasks.training import Training, check_training
+
+
+@float64
+def training(
+    problem: Problem,
+    optimizer: Optimizer,
+    alpha: Any,
+    steps: int,
+    init: Init | str = Init(),
+    replicas: int = 1,
+    two_time: bool | Sequence[int] = False,
+    *,
+    d: int,
+    seeds: int,
+    seed: int = 0,
+    per_seed: bool = False,
+    stop_below: float | None = None,
+    stop_gradient_below: float | None = None,
+    matrix_free: bool = False,
+    fixed_data: bool = False,
+) -> xr.Dataset:
+    """The twin of `theory.training`: train on n = alpha·d random samples, once for each seed.
+
+    A seed stops once its training loss is below `stop_below`, or the root mean square of its
+    batch's gradient is below `stop_gradient_below`; its curves then keep their last value.
+    `init="spectral"` starts from the optimal spectral estimator. `matrix_free` never stores the
+    data. With `fixed_data` the seeds share one dataset and differ in their start and batches.
+    """
+    request = check_training(problem, optimizer, steps, replicas, two_time)
+    alpha = check_alpha(alpha)
+    d, seeds, seed = check_runs(problem.data, d, seeds, seed, per_seed)
+    stops = {"stop_below": stop_below, "stop_gradient_below": stop_gradient_below}
+    stops = {name: x if x is None else checks.number(name, x) for name, x in stops.items()}
+    flags = {"matrix_free": matrix_free, "fixed_data": fixed_data}
+    options: dict[str, Any] = stops | {name: checks.flag(name, x) for name, x in flags.items()}
+    setups = [
+        Setup(request, problem.data, init, d, sample_count(value, d), seed, **options)
+        for value in np.ravel(alpha)
+    ]
+    _check_combination(setups[0])
+    needed = _check_memory(max(setups, key=lambda setup: setup.n), seeds)
+
+    with progress("Simulating", len(setups) * seeds * (request.steps + 1)) as advance:
+
+        def solve(point: int, _: float) -> xr.Dataset:
+            tasks = (functools.partial(trajectory, setups[point], k, advance) for k in range(seeds))
+            runs = list(in_threads(tasks, needed))
+            arrays = stack(runs)
+            stopped, stop_step = arrays.pop("stopped"), arrays.pop("stop_step")
+            curves = label_training(request, arrays, leading=("seed",))
+            if stop_below is None and stop_gradient_below is None:
+                return summarise(curves, per_seed)
+            curves = curves.assign(stopped=("seed", stopped), stop_step=("seed", stop_step))
+            from scipy.stats import binomtest
+
+            interval = binomtest(int(stopped.sum()), seeds).proportion_ci(0.95)
+            return summarise(curves, per_seed).assign(
+                stopped_lower=interval.low, stopped_upper=interval.high
+            )
+
+        result = over_alpha(alpha, solve)
+    arguments = {"problem": problem, "optimizer": optimizer, "alpha": alpha, "steps": steps}
+    arguments |= {"init": init, "replicas": replicas, "two_time": two_time}
+    arguments |= {"d": d, "seeds": seeds, "seed": seed, "per_seed": per_seed, **options}
+    return with_record(result, "simulate", "training", arguments)
+
+
+def _check_combination(setup: Setup) -> None:
+    problem, init = setup.training.problem, setup.init
+    if setup.matrix_free and not problem.data.isotropic:
+        raise UnsupportedError("matrix_free needs isotropic data. Leave it out for these.")
+    if setup.matrix_free and setup.fixed_data:
+        raise UnsupportedError(
+            "fixed_data needs a stored dataset: matrix_free draws it in response to each run."
+        )
+    if isinstance(init, str):
+        checks.choice("init", init, ["spectral"])
+        plain_teacher = problem.data.isotropic and problem.data.classes() is None
+        if setup.matrix_free or not plain_teacher or problem.units != problem.data.directions:
+            raise UnsupportedError(
+                'init="spectral" needs stored, isotropic data from a Teacher, and one unit for '
+                "each direction. Use a warm start, Init(overlap=...)."
+            )
+        return
+    overlap, _ = checks.instance("init", init, Init, "Init(variance=1)").resolve(problem)
+    if overlap.any() and hasattr(problem.data, "width_ratio"):
+        raise UnsupportedError(
+            "Weights on random features have no teacher to overlap with. Use Init(overlap=0)."
+        )
+
+
+def _check_memory(setup: Setup, seeds: int) -> float:
+    """The bytes that one seed needs, after refusing a run that cannot fit."""
+    request: Training = setup.training
+    n, d, units = setup.n, setup.d, request.problem.units
+    width = d * getattr(request.problem.data, "width_ratio", 1)
+    if not np.isfinite(width):
+        raise UnsupportedError("A simulation needs a finite width_ratio.")
+    if setup.matrix_free:
+        data = 2 * (n + d) * min(setup.products, max(n, d))
+        way_out = "Lower d or steps."
+    else:
+        data = n * width if request.problem.data.isotropic else 3 * (n + d) * max(width, d)
+        way_out = "Lower d or alpha, or pass matrix_free=True."
+    data *= 2 if request.optimizer.batches == "fresh" else 1
+    path = 6 * (request.steps + 1) * request.replicas * units * width * (setup.copies > 2)
+    needed = 4.0 * (data + path + 16 * setup.copies * units * (n + width))
+    numbers = 8 + units * (units + request.problem.data.directions) + 4 * len(request.waiting_steps)
+    results = 24.0 * seeds * (request.steps + 1) * numbers
+    checks.memory(results, f"Keeping {seeds:,} runs", "Lower seeds or steps, or thin two_time.")
+    checks.memory(needed + results, f"A run at d={d:,} with {n:,} samples", way_out)
+    return float(needed)

@@ -1,0 +1,1 @@
+"""Real estimators: minimisers and plug-in rules."""

@@ -1,0 +1,1 @@
+"""Real message passing."""

@@ -1,0 +1,76 @@
+"""One large gradient step on a wide first layer, as d → ∞."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.model import losses, noise
+from quenched.model.features import RandomFeatures
+from quenched.model.problem import Problem
+from quenched.model.teacher import Teacher
+from quenched.numerics.precision import float64
+from quenched.results.dataset import check_alpha, drop_single_unit, with_record
+from quenched.tasks.one_step import OneStep, prepare_one_step
+from quenched.theory.statics.erm import erm
+
+
+@float64
+def one_step(
+    data: Teacher,
+    activation: Callable[..., Any],
+    width_ratio: float,
+    learning_rate: float,
+    alpha: Any,
+    ridge: float = 0.1,
+) -> xr.Dataset:
+    """w_k ← w_k + learning_rate·s_k·Σ (y − ȳ)·activation′(h_k)·x/√d, over alpha·d samples.
+
+    There are width_ratio·d units, with readout signs s_k = ±1. `m` is the overlap s_k·w_k·w*/d that
+    each gains, `q` its squared norm, and `cosine` their ratio. No readout on the new features beats
+    `test_mse_bound`, the label's variance given the one direction learnt.
+    `random_features_test_mse` is the error of a readout with this `ridge` if no step is taken.
+    """
+    alpha = check_alpha(alpha)
+    step = prepare_one_step(data, activation, width_ratio, learning_rate, ridge)
+    samples = xr.DataArray(alpha, dims=["alpha"] if np.ndim(alpha) else [])
+    drift = step.learning_rate * step.mean_slope * samples
+    m = drift * xr.DataArray(step.correlation, dims="direction")
+    scatter = step.learning_rate**2 * samples * step.label_variance * step.mean_square_slope
+    q = 1 + drift**2 * step.linear_variance + scatter
+    without_step = _random_features(step, activation, alpha)
+    result = xr.Dataset(
+        {
+            "m": m,
+            "q": q,
+            "cosine": m / np.sqrt(q * data.prior.second_moment),
+            "test_mse_bound": xr.full_like(q, step.bound),
+            "test_mse_bound_stderr": xr.full_like(q, step.bound_stderr),
+            "random_features_test_mse": without_step.test_mse.variable,
+            "status": without_step.status.variable,
+        },
+        {"alpha": np.array(alpha)},
+    )
+    arguments = {
+        "data": data,
+        "activation": activation,
+        "width_ratio": step.width_ratio,
+        "learning_rate": step.learning_rate,
+        "alpha": alpha,
+        "ridge": step.ridge,
+    }
+    return with_record(drop_single_unit(result), "theory", "one_step", arguments)
+
+
+def _random_features(step: OneStep, activation: Callable[..., Any], alpha: Any) -> xr.Dataset:
+    """A square loss sees only the label's linear part and its variance."""
+    rest = noise.Gaussian(max(step.label_variance - step.linear_variance, 0))
+    twin = Teacher(partial(_line, slope=np.sqrt(step.linear_variance)), noise=rest)
+    features = RandomFeatures(twin, activation, step.width_ratio)
+    return erm(Problem(features, losses.square, ridge=step.ridge, bias=True), alpha)
+
+
+def _line(z: Any, slope: float) -> Any:
+    return slope * z

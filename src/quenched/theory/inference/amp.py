@@ -1,0 +1,77 @@
+"""State evolution: the overlaps of message passing after each iteration, as d → ∞."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.model.source import Data
+from quenched.numerics.precision import float64
+from quenched.results.dataset import check_alpha, drop_single_unit, over_alpha, with_record
+from quenched.support.checks import Floats
+from quenched.support.errors import warn
+from quenched.tasks.amp import MATRIX, check_damping, check_iterations, check_overlap
+from quenched.theory.inference.prior_side import prior_side
+from quenched.theory.inference.solver import Solver
+from quenched.theory.inference.solvers import solver_of
+
+
+@float64
+def amp(
+    data: Data, alpha: Any, iterations: int, overlap: Any = 0, damping: float | str = "auto"
+) -> xr.Dataset:
+    """q̂ = α·F(q), then q = E[ŵŵᵀ] for the prior observed at precision q̂, over `iteration`.
+
+    The start explains the share `overlap` of the prior's variance, so that m = q = overlap for a
+    centred prior of unit variance. A symmetric link needs a positive overlap to learn at all.
+    "auto" is undamped, since this recursion never oscillates. A number keeps that share of the
+    old q̂: the fixed points are those of damped AMP, but the path to them is only approximate.
+    """
+    alpha, iterations = check_alpha(alpha), check_iterations(iterations)
+    kept, solver = check_damping(damping) or 0.0, solver_of(data, "theory.amp")
+    start = check_overlap(overlap, solver.channel)
+    stuck = []
+
+    def trajectory(_: int, value: float) -> xr.Dataset:
+        states = _evolve(solver, value, start, kept, iterations)
+        stuck.append(not states[-1][0].any())
+        steps = np.minimum(np.arange(iterations + 1), len(states) - 1)
+        q, variance = (np.array(part)[steps] for part in zip(*states, strict=True))
+        errors = np.array([solver.channel.error(*state) for state in states])[steps]
+        results = {
+            "m": (("iteration", *MATRIX), q),
+            "q": (("iteration", *MATRIX), q.copy()),
+            "weight_mse": ("iteration", np.trace(variance, axis1=1, axis2=2)),
+            "test_error": ("iteration", errors),
+        }
+        return drop_single_unit(xr.Dataset(results, {"iteration": np.arange(iterations + 1)}))
+
+    result = over_alpha(alpha, trajectory)
+    if all(stuck) and not start.any() and np.max(alpha) > next(solver.stages()).threshold:
+        warn(
+            "By symmetry, state evolution stays at zero overlap, although that state is unstable "
+            "and AMP leaves it at any finite d. Pass a small overlap, such as 0.01."
+        )
+    arguments = {"data": data, "alpha": alpha, "iterations": iterations}
+    return with_record(
+        result, "theory", "amp", arguments | {"overlap": overlap, "damping": damping}
+    )
+
+
+def _evolve(
+    solver: Solver, alpha: float, start: Floats, kept: float, iterations: int
+) -> list[tuple[Floats, Floats]]:
+    """q and V at each iteration, until they stop changing."""
+    mean = solver.prior.mean
+    spread = solver.prior.second_moment - mean**2
+    states = [(mean**2 + spread * start, spread * (np.eye(len(start)) - start))]
+    precision = None
+    for _ in range(iterations):
+        new = alpha * solver.fisher(*states[-1])
+        precision = new if precision is None else kept * precision + (1 - kept) * new
+        states.append(prior_side(solver.prior, precision)[:2])
+        # Eigenvalues, so that a small overlap that is still growing is not overlooked.
+        before, after = np.linalg.eigvalsh(np.array(states[-2:]))
+        if (np.abs(after - before) <= solver.tolerance * (np.abs(after) + 1e-9 * spread)).all():
+            break
+    return states
