@@ -10,15 +10,15 @@ import warnings
 from unittest import mock
 
 import numpy as np
+from quenched.results.training import label_training
+from quenched.theory.dynamics.layout import moving_sums
 
 import quenched as qn
 from quenched.numerics.precision import float64
 from quenched.results.dataset import record_of
-from quenched.results.training import label_training
 from quenched.tasks.training import check_training
 from quenched.theory.dynamics import scramble
 from quenched.theory.dynamics.estimate import Estimate
-from quenched.theory.dynamics.layout import moving_sums
 
 PROBLEM = qn.Problem(qn.data.Teacher(qn.links.absolute), qn.losses.intensity, spherical=True)
 OPTIMIZERS = qn.optim.GD(0.01), qn.optim.PersistentSGD(0.01, 0.5, 1)

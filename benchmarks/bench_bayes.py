@@ -19,7 +19,7 @@ def afresh(function):
     """`function` with compiled code kept, but with every remembered curve forgotten."""
 
     def call():
-        channels._built.clear()
+        channels._channel.cache_clear()
         solvers._solver.cache_clear()
         return function()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from quenched.theory.dynamics.layout import default_poles, history_of
 from threadpoolctl import threadpool_limits
 
 import quenched as qn
@@ -16,7 +17,6 @@ from quenched.numerics.precision import float64
 from quenched.support.threads import cores, in_threads
 from quenched.tasks.training import check_training
 from quenched.theory.dynamics import scramble
-from quenched.theory.dynamics.layout import default_poles, history_of
 
 PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
 SGD, START = qn.optim.SGD(0.2, 0.3), qn.Init(0.01)

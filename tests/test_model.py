@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import quenched as qn
 from quenched import data, links, losses, networks, noise, optim, priors
 from quenched.model.noun import numbers_of, replace
-from quenched.numerics import random_bits
+from quenched.numerics import sobol as nets
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import _directions_from_scipy, _plain_directions, sobol
 from quenched.results.description import build, describe
@@ -39,6 +39,16 @@ def problems():
             ),
             losses.logistic,
             networks.TwoLayer(jnp.tanh, [1, -0.5]),
+        ),
+        qn.Problem(
+            data.Clusters(
+                [[1, 0], [0, 1], [-1, -1], [2, 2]],
+                [0, 1, 2, 0],
+                [0.3, 1, 2, 0.5],
+                [0.5, 0.3, 0.19, 0.01],
+                data.Spectrum([2, 0.5], [0.25, 0.75], [0.3, 0.7]),
+            ),
+            losses.cross_entropy,
         ),
     ]
 
@@ -85,6 +95,18 @@ def test_test_metrics_match_held_out_samples(problem):
         (lambda: optim.Langevin(0.1, -1), "temperature"),
         (lambda: optim.PersistentSGD(0.2, 0.1, 1), "at least 1.8"),
         (lambda: qn.Init(variance=-1), "variance"),
+        (lambda: data.Clusters([[1, 0], [1]], [1, -1], 1), "rows of equal length"),
+        (lambda: data.Clusters([[1], [-1]], [1, -1], 1, [0.5, 0.6]), "fractions must sum to 1"),
+        (lambda: data.Clusters([[1], [-1]], [1, -1, 1], 1), "one entry for each of the 2 rows"),
+        (lambda: data.Clusters([[1], [-1]], [-1, 2], 1), "±1, or at least two class numbers"),
+        (lambda: data.Clusters([[1], [-1]], [1, -1], [1, 0]), "variances must be greater than 0"),
+        (lambda: data.Clusters([1, -1], [1, -1], 1, None, data.Spectrum(1, 1, 0.5)), "sum to 1"),
+        (lambda: optim.SGD(0.1, 0.3, batches="reshuffled"), "batch_fraction=1/3"),
+        (lambda: optim.Adam(0.1, 0.5, batches="shuffled"), "Did you mean 'reshuffled'"),
+        (lambda: optim.Adam(0.1, b2=1), "b2 must be less than 1"),
+        (lambda: optim.SGD(0.1, batch_size=32), "batch_fraction = batch_size/n"),
+        (lambda: optim.Adam(0.1, epochs=3), "steps = epochs/batch_fraction"),
+        (lambda: optim.Optax("adam"), "optax.rmsprop"),
         (lambda: qn.Problem(CLUSTERS, losses.square, ridge=-1), "ridge"),
         (lambda: qn.Problem(CLUSTERS, lambda h, y: np.exp(-h * y)), "jax.numpy"),
         (lambda: qn.Problem(CLUSTERS, lambda h, y: max(0, 1 - h * y)), "jnp.maximum"),
@@ -165,19 +187,27 @@ def test_the_logistic_loss_is_accurate_in_single_precision(margin):
     assert float(value) == pytest.approx(np.logaddexp(0, -margin), rel=2e-6, abs=0)
 
 
-def test_fast_normals_are_the_normal_quantiles():
-    words = jnp.asarray(np.r_[np.arange(0, 2**32, 2**18), 2**32 - 1].astype(np.uint32))
-    exact = stats.norm.ppf(np.asarray(random_bits.uniform(words), float))
-    np.testing.assert_allclose(random_bits.normal(words), exact, atol=1e-5)
+def test_callbacks_to_different_functions_are_told_apart():
+    def bessel(function):
+        def link(z):
+            shape = jax.ShapeDtypeStruct(z.shape, z.dtype)
+            return jax.pure_callback(function, shape, z, vmap_method="expand_dims")
+
+        return qn.hermite.coefficients(link, degree=1).coefficient.values
+
+    # E J0(z) = e^(−1/4) I0(1/4), and by Stein's lemma E z·J1(z) = e^(−1/4) (I0 − I1)(1/4)/2.
+    assert bessel(special.j0) == pytest.approx([special.i0e(0.25), 0], abs=1e-6)
+    slope = (special.i0e(0.25) - special.i1e(0.25)) / 2
+    assert bessel(special.j1) == pytest.approx([0, slope], abs=1e-6)
 
 
-def test_hashed_words_are_uncorrelated_between_keys_and_neighbours():
-    keys = np.random.default_rng(0).integers(2**32, size=(200, 2), dtype=np.uint32)
-    words = random_bits.random_words(keys, 4096)
-    draws = np.asarray(random_bits.normal(words), float)
-    products = (draws @ draws.T / 4096**0.5)[np.triu_indices(200, 1)]
-    assert stats.kstest(products, "norm").pvalue > 1e-3
-    assert abs(np.mean(draws[:, 1:] * draws[:, :-1])) < 4 / draws.size**0.5
+def test_the_net_survives_without_scipys_file(monkeypatch):
+    def moved():
+        raise FileNotFoundError
+
+    expected = _plain_directions(7, 9)
+    monkeypatch.setattr(nets, "_table", moved)
+    np.testing.assert_array_equal(_plain_directions.__wrapped__(7, 9), expected)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 0), (200, 14)])

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import quenched as qn
-from quenched.results.dataset import over_alpha, summarise, with_record
+from quenched.results import curves
+from quenched.results.dataset import summarise, with_record
 
 PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
 
@@ -97,15 +98,18 @@ def test_a_failed_seed_is_not_averaged_away():
 
 
 def test_a_failed_point_raises_alone_and_is_labelled_in_a_curve():
-    def solve(index, alpha):
-        if alpha > 1:
-            raise qn.DivergenceError("too far")
-        return xr.Dataset({"m": alpha})
+    def over_alpha(alpha):
+        def solve(index):
+            if np.ravel(alpha)[index] > 1:
+                raise qn.DivergenceError("too far")
+            return {"m": np.ravel(alpha)[index]}
+
+        return curves.curve("alpha", alpha, solve, {"m": ()})
 
     with pytest.raises(qn.DivergenceError):
-        over_alpha(2.0, solve)
+        over_alpha(2.0)
     with pytest.warns(qn.QuenchedWarning, match="2 of 3") as caught:
-        result = over_alpha(np.array([1.0, 2, 3]), solve)
+        result = over_alpha(np.array([1.0, 2, 3]))
     assert len(caught) == 1
     assert list(result.status.values) == ["ok", "divergent", "divergent"]
     np.testing.assert_equal(result.m.values, [1, np.nan, np.nan])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 from numpy.testing import assert_allclose
 from scipy.special import ive
 
@@ -49,7 +49,9 @@ def test_theory_matches_a_real_spin_glass(p, temperature):
     runs = classic.simulate_pspin(*arguments, d=150, seeds=16)
     names = ["energy", "correlation", "response", "integrated_response"]
     # The slack is the finite-size bias, of order 1/d.
-    assert_agree(classic.pspin(*arguments), runs, names, slack=1 / 150)
+    theory = classic.pspin(*arguments)
+    assert_agree(theory, runs, names, slack=1 / 150)
+    assert_would_catch(0.03, theory, runs, "correlation", slack=1 / 150)
 
 
 def test_refusals():

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 
 import quenched as qn
 from quenched import data, links, losses, networks, noise, optim
@@ -33,7 +33,9 @@ def log_cosh(output, label, scale):
 
 def test_a_learnt_bias_on_unbalanced_clusters():
     problem = qn.Problem(data.TwoClusters(0.8, 0.25), losses.logistic, ridge=0.1, bias=True)
-    theory, _ = check(problem, optim.SGD(0.3, 0.5), 2, 40, qn.Init(0.1), [*CURVES, "bias"])
+    theory, runs = check(problem, optim.SGD(0.3, 0.5), 2, 40, qn.Init(0.1), [*CURVES, "bias"])
+    for name in ("m", "q", "train_loss"):
+        assert_would_catch(0.03, theory, runs, name, slack=FINITE_SIZE)
     assert theory.bias[-1] < -0.5
 
 

@@ -54,9 +54,12 @@ def test_what_does_not_fit_in_memory_is_refused_at_once():
         qn.simulate.training(TWO, optim.GD(0.1), 2, 10, d=10**7, seeds=2)
 
 
-def test_the_theory_refuses_what_breaks_rotation_invariance():
-    with pytest.raises(qn.UnsupportedError, match=r"simulate\.training"):
-        qn.theory.training(qn.Problem(TWO.data, losses.logistic, lasso=0.1), optim.GD(0.1), 2, 5)
+@VERBS
+def test_epochs_and_batch_sizes_are_answered_with_the_conversion(train):
+    with pytest.raises(TypeError, match="steps = epochs/batch_fraction"):
+        train(TWO, optim.SGD(0.1, 0.5), 2, epochs=3)
+    with pytest.raises(TypeError, match="batch_size/n"):
+        train(TWO, optim.GD(0.1), 2, 10, batch_size=32)
 
 
 @VERBS
@@ -125,13 +128,6 @@ def test_a_tolerance_out_of_reach_warns_with_the_figure_reached(monkeypatch):
     monkeypatch.setattr(accuracy, "_WORK_BUDGET", 1)
     with pytest.warns(qn.QuenchedWarning, match=r"not reached.*standard error of \w+ is 0\.00"):
         qn.theory.training(TWO, optim.SGD(0.2, 0.3), 2, 20, tolerance=1e-5)
-
-
-def test_too_coarse_a_history_is_detected_and_refined(monkeypatch):
-    monkeypatch.setattr(accuracy, "default_poles", lambda steps: 4)
-    result = qn.theory.training(TWO, optim.GD(0.2), 2, 250, qn.Init(0.01))
-    assert json.loads(result.quenched)["details"]["effort"][0]["poles"] > 4
-    assert float(result.m[-1]) == pytest.approx(3.940905, rel=1e-3)
 
 
 def test_heavy_tailed_noise_has_an_infinite_test_error():

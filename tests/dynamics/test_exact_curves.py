@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.special import ndtr
 
 import quenched as qn
+from benchmarks.exact_curves import linear_descent
 from quenched import data, links, losses, optim
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
@@ -42,28 +43,6 @@ def test_reference_values(case):
         assert (theory[f"{name}_stderr"] <= 1e-3 * np.maximum(1, abs(theory[name]))).all()
 
 
-def linear_descent(alpha, ridge, rate, variance, steps, momentum=0.0):
-    """Noiseless linear regression, solved mode by mode over the Marchenko–Pastur law."""
-    angles = (np.arange(2000) + 0.5) * np.pi / 2000
-    modes = 1 + alpha + 2 * np.sqrt(alpha) * np.cos(angles)
-    weights = 2 * alpha * np.sin(angles) ** 2 / modes / len(angles)
-    modes, weights = np.r_[0, modes], np.r_[max(1 - alpha, 0), weights]
-    # Each mode of w is signal·w* + memory·w(0).
-    state, velocity = np.array([0 * modes, 1 + 0 * modes]), 0
-    rows = []
-    for _ in range(steps + 1):
-        signal, memory = state
-        error = (signal - 1) ** 2 + variance * memory**2
-        q = signal**2 + variance * memory**2
-        rows.append(np.array([signal, q, error, modes * error / (2 * alpha)]) @ weights)
-        velocity = momentum * velocity - rate * ((modes + ridge) * state - [modes, 0 * modes])
-        state = state + velocity
-    names = "m", "q", "test_error", "train_loss"
-    return xr.Dataset(
-        {name: ("step", x) for name, x in zip(names, np.transpose(rows), strict=True)}
-    )
-
-
 @settings(max_examples=8, phases=[Phase.generate])
 @given(
     alpha=st.floats(0.2, 10),
@@ -90,10 +69,66 @@ def test_runs_that_outgrow_the_default_history_are_still_right(rate, momentum, s
     assert_agree(theory, exact, exact.data_vars, slack=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("alpha", "optimizer", "steps", "options"),
+    [
+        (1.1, optim.GD(0.2), 3000, {}),
+        (0.9, optim.SGD(0.1, 0.5, 0.8), 300, {"momentum": 0.8, "fraction": 0.5}),
+    ],
+    ids=["ill-conditioned", "batches and momentum"],
+)
+def test_long_noisy_least_squares(alpha, optimizer, steps, options):
+    problem = qn.Problem(data.Teacher(links.linear, noise=qn.noise.Gaussian(0.1)), losses.square)
+    theory = qn.theory.training(problem, optimizer, alpha, steps, qn.Init(0), tolerance=1e-2)
+    exact = linear_descent(alpha, 0, optimizer.learning_rate, 0, steps, noise=0.1, **options)
+    assert_agree(theory, exact, exact.data_vars)
+    assert theory.test_error_stderr[-1] < 2e-3 * theory.test_error[-1]
+    if steps == 3000:
+        assert float(exact.test_error[-1]) - 0.1 == pytest.approx(0.94580, abs=1e-5)
+
+
+def test_too_coarse_a_history_is_detected_and_refined():
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    theory = qn.theory.training(problem, optim.SGD(0.1, 0.8, 0.95), 1.5, 150, tolerance=2e-4)
+    assert json.loads(theory.quenched)["details"]["effort"][0]["level"] > 0
+    assert_agree(theory, linear_descent(1.5, 0, 0.1, 1, 150, 0.95, 0, 0.8), ["m", "q"])
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        qn.noise.Mixture([0.1, 1e6], [1 - 1e-6, 1e-6]),
+        qn.noise.Additive(lambda e: jnp.logaddexp(-5 * e**2, -21.8746 - e**2 / 2e6)),
+    ],
+)
+def test_rare_large_noise_is_seen(noise):
+    problem = qn.Problem(data.Teacher(links.linear, noise=noise), losses.square)
+    theory = qn.theory.training(problem, optim.GD(0.2), 2, 8, qn.Init(0))
+    exact = linear_descent(2, 0, 0.2, 0, 8, noise=1.1)
+    assert float(exact.q[8]) == pytest.approx(1.3003, abs=1e-4)
+    assert_agree(theory, exact, ["m", "q"], slack=2e-4)
+
+
+def test_rare_large_labels_of_a_link_are_seen_or_announced():
+    def problem(edge):
+        size = ndtr(-edge) ** -0.5
+        return qn.Problem(data.Teacher(lambda z: z + size * (z > edge)), losses.square)
+
+    theory = qn.theory.training(problem(5), optim.GD(0.2), 2, 8, qn.Init(0), tolerance=1e-2)
+    # Least squares sees a link's slope, and the rest of its variance as noise.
+    slope = 1 + np.exp(-12.5) / np.sqrt(2 * np.pi * ndtr(-5))
+    exact = slope**2 * linear_descent(2, 0, 0.2, 0, 8, noise=(1 - (slope - 1) ** 2) / slope**2)
+    assert_agree(theory, exact, ["q"])
+    with pytest.warns(qn.QuenchedWarning, match="particles will miss"):
+        qn.theory.training(problem(11), optim.GD(0.2), 2, 1, tolerance=0.1)
+
+
 def test_error_bars_cover_the_exact_curve():
-    problem = qn.Problem(data.Teacher(links.linear), losses.square, ridge=0.5)
-    exact = linear_descent(3, 0.5, 0.1, 1, 40)
-    runs = [qn.theory.training(problem, optim.GD(0.1), 3, 40, seed=seed) for seed in range(50)]
+    problem = qn.Problem(
+        data.Teacher(links.linear, noise=qn.noise.Gaussian(0.5)), losses.square, ridge=0.5
+    )
+    exact = linear_descent(3, 0.5, 0.1, 1, 20, noise=0.5)
+    runs = [qn.theory.training(problem, optim.GD(0.1), 3, 20, seed=seed) for seed in range(50)]
     for name in exact.data_vars:
         gaps = np.array([((r[name] - exact[name]) / r[f"{name}_stderr"])[2:] for r in runs])
         # The steps of a run err together, so this is a binomial of 50: 0.95 ± 0.03. That cannot

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 from numpy.testing import assert_allclose
 
 import quenched as qn
@@ -44,6 +44,13 @@ def test_theory_matches_simulation(data, activation):
     # The slack is the finite-size bias, of order 1/d.
     assert_agree(theory, runs, ["m", "q", "cosine", "random_features_test_mse"], slack=2 / 200)
     assert (runs.test_mse > theory.test_mse_bound).all()
+
+
+def test_an_error_of_a_few_percent_would_show():
+    arguments = qn.data.Teacher(qn.links.sign), jnp.tanh, 0.3, 0.5, 8
+    theory, runs = qn.theory.one_step(*arguments), qn.simulate.one_step(*arguments, d=200, seeds=24)
+    assert_agree(theory, runs, ["m"], slack=2 / 200)
+    assert_would_catch(0.05, theory, runs, "m", slack=2 / 200)
 
 
 def test_the_step_beats_every_linear_model_but_not_the_bound():

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
@@ -55,6 +55,13 @@ def test_undamped_amp_follows_state_evolution(data, alpha, overlap, d):
     assert (abs(runs.m - runs.q) <= 4 * np.hypot(runs.m_stderr, runs.q_stderr) + 1e-9).all()
     with pytest.raises(AssertionError):
         assert_agree(qn.theory.amp(data, 1.4 * alpha, 8, overlap), runs, ["m"])
+
+
+def test_an_error_of_a_few_percent_in_state_evolution_would_show():
+    arguments = Teacher(links.sign), 4, 5
+    theory, runs = qn.theory.amp(*arguments), qn.simulate.amp(*arguments, d=500, seeds=24)
+    assert_agree(theory, runs, ["m"])
+    assert_would_catch(0.03, theory, runs, "m")
 
 
 @pytest.mark.parametrize(

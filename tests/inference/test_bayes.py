@@ -13,6 +13,7 @@ import quenched as qn
 from quenched import links, noise, priors, thresholds
 from quenched.experiments.files import read
 from quenched.model.data import Teacher, ThreeClusters, TwoClusters
+from quenched.numerics.matrices import on_span
 from quenched.numerics.precision import float64
 from quenched.theory.inference.solvers import solver_of
 
@@ -172,6 +173,14 @@ def test_many_classes_start_from_chance(classes):
     assert_allclose(result.free_entropy[0] / 1e-6, -np.log(classes), rtol=2e-3)
     assert_allclose(result.test_error[0], 1 - 1 / classes, rtol=2e-3)
     assert 0 == result.test_error[2] < result.test_error[1] < 1e-3
+
+
+@pytest.mark.parametrize("classes", range(2, 11))
+def test_rounding_off_the_plane_of_the_classes_is_no_error(classes):
+    plane, rng = np.eye(classes) - 1 / classes, np.random.default_rng(classes)
+    ones = (1 - 2e-16 * rng.integers(-2, 3, plane.shape)) / classes
+    assert on_span(plane, ones) == 0
+    assert on_span(plane, ones + 1e-12 * plane) == pytest.approx(1e-12, rel=1e-3, abs=0)
 
 
 def test_errors_fall_as_one_over_alpha():

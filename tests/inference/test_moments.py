@@ -51,7 +51,7 @@ def planted(data, count, v):
     rng, r = np.random.default_rng(0), data.directions
     omega, u = rng.standard_normal((2, count, r))
     omega *= 0.6
-    labels = data.label(omega + v**0.5 * u, rng.random((count, *data.label_shape)))
+    labels = data.label(0, omega + v**0.5 * u, rng.random((count, *data.label_shape)))
     return channel_of(data, "test").observe(labels), omega, u
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 
 import quenched as qn
 from quenched import Problem, links, losses, noise, priors
@@ -142,12 +142,8 @@ def test_a_hinge_that_couples_the_classes():
 
 def test_a_wrong_theory_would_fail():
     problem, alpha = STRICT["lasso"]
-    with pytest.raises(AssertionError, match="allowance"):
-        assert_twins(
-            qn.theory.erm(problem, 1.5 * alpha),
-            qn.simulate.erm(problem, alpha, 200, 12),
-            slack=1 / 200,
-        )
+    theory, runs = qn.theory.erm(problem, alpha), qn.simulate.erm(problem, alpha, 300, 48)
+    assert_would_catch(0.04, theory, runs, "m", slack=1 / 300)
 
 
 def test_wide_features_approach_the_kernel_limit():

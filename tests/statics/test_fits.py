@@ -23,9 +23,7 @@ N = 120
 def fit(problem, n=N, d=40):
     rng = np.random.default_rng(0)
     rows, labels = draw_instance(problem.data, d, rng).draw(rng, n)
-    weights, bias, _ = _fitter(problem, problem.staged(), problem.ridge, problem.lasso, set())(
-        rows, labels, rng
-    )
+    weights, bias, _ = _fitter(problem, problem.staged(), problem.penalty, set())(rows, labels, rng)
     return rows, labels, weights.squeeze(), bias
 
 

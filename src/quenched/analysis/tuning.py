@@ -9,14 +9,16 @@ import xarray as xr
 from scipy import optimize
 
 from quenched.model.noun import numbers_of, replace
+from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
 from quenched.numerics.precision import float64
 from quenched.results.dataset import with_record
-from quenched.results.estimators import Points, curve_of
+from quenched.results.layouts import curve_of
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, QuenchedError, UnsupportedError, warn
-from quenched.theory.statics.erm import point_solver
+from quenched.tasks.points import Point, Points
+from quenched.theory.statics.erm import PointSolver
 from quenched.theory.statics.observables import Values
 
 MAX_PARAMETERS = 3
@@ -43,13 +45,13 @@ def tune(problem: Problem, parameters: str | Sequence[str], alpha: Any) -> xr.Da
     """
     checks.instance("problem", problem, Problem, "Problem(data, loss)")
     names = _check_names(problem, parameters)
-    points, solve = Points(problem, alpha), point_solver()
+    points, solver = Points(problem, alpha), PointSolver()
     if clash := set(names) & set(points.arrays):
         raise ValueError(f"{clash.pop()} is being tuned, so it must be a single number.")
     endless: set[str] = set()
 
     def at(index: int) -> Values:
-        single, ratio, ridge, lasso = points[index]
+        single, ratio, (ridge, lasso) = points[index]
 
         def result(logs: Sequence[float], complete: bool = False) -> Values:
             chosen = {"ridge": ridge, "lasso": lasso} | dict(
@@ -58,7 +60,8 @@ def tune(problem: Problem, parameters: str | Sequence[str], alpha: Any) -> xr.Da
             varied = single
             for name in set(names) - {"ridge", "lasso"}:
                 varied = replace(varied, name, chosen[name])
-            return solve(varied, ratio, chosen["ridge"], chosen["lasso"], complete)
+            point = Point(varied, ratio, Penalty(chosen["ridge"], chosen["lasso"]))
+            return solver.everything(point) if complete else solver.test_metrics(point)
 
         ranges = [_range(name, numbers_of(single)[name], ratio) for name in names]
         best = _search(_forgiving(result, [each.start for each in ranges]), ranges)

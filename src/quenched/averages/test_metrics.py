@@ -4,21 +4,22 @@ The average is by scrambled Sobol points, so it is unbiased, and its noise shows
 over independent calls. The error rate of a single unit on clusters is in closed form.
 """
 
-from collections.abc import Callable
+import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import ndtri
 
-from quenched.averages.label_noise import added_noise, with_expected
+from quenched.averages.fresh_samples import causes_of, uniforms_needed
 from quenched.model.problem import Problem
-from quenched.numerics.compilation import jit_loop
+from quenched.numerics.compilation import in_chunks, jit_loop
 from quenched.numerics.matrices import square_root
 from quenched.numerics.precision import float64
-from quenched.numerics.sobol import sobol, wide_normals
+from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 
 _STATES_PER_CALL = 16
@@ -28,112 +29,109 @@ class Students(NamedTuple):
     """Trained networks as a fresh sample sees them. The first axis counts the networks."""
 
     m: Floats
-    """(…, unit, direction)"""
-    q: Floats
-    """(…, unit, unit)"""
+    """(…, unit, direction), as a result reports it."""
+    field_q: Floats
+    """(…, unit, unit): wᵀΣw/d, the covariance of the fields at a variance of 1."""
     bias: Floats
     """(…, unit)"""
     readout: Floats
 
 
 class _Nodes(NamedTuple):
-    """Cases, each a label and what caused it, and under each case Gaussian draws."""
+    """The last axis counts the points."""
 
     causes: Floats
+    """The centre and then the teacher's fields and the noise, at the cluster's own variance."""
+    deviations: Floats
     labels: Floats
-    mean_labels: Floats
-    case_weights: Floats
-    draws: Floats
+    expected_labels: Floats
     weights: Floats
+    """All of them, those at label +1 and those at label −1, as columns."""
 
 
 @float64
 def population_metrics(
-    problem: Problem, gram: Floats, students: Students, rng: np.random.Generator, points: int
+    problem: Problem,
+    gram: Floats,
+    students: Students,
+    rng: np.random.Generator,
+    points: int,
+    widening: float = 1.0,
 ) -> dict[str, Floats]:
-    """`test_error`, `test_loss` and `test_mse` of each student, from `points` Sobol points.
+    """`test_error`, `test_loss`, `test_mse` and, for labels ±1, `class_error` of each student.
 
-    `problem` is staged, `gram` is the covariance W*ᵀW*/d, and `points` is a power of two.
+    `problem` is staged, `gram` is what `q` is for the teacher, and `points` is a power of two.
+    The teacher's fields are drawn at least `widening` times too wide.
     """
-    if problem.data.classes() is None:
-        nodes, label_variance = _teacher_nodes(problem, gram, rng, points)
-        slope = students.m @ np.linalg.pinv(gram)
-        covariance = students.q - slope @ students.m.swapaxes(1, 2)
-    else:
-        nodes, label_variance = _cluster_nodes(problem, rng, points), 0.0
-        slope, covariance = students.m, problem.data.input_variance * students.q
-    spread = square_root(covariance)
-    count = len(slope)
-    on_device = jax.device_put((problem.for_samples(), nodes))
-    pieces = []
-    for start in range(0, count, _STATES_PER_CALL):
-        rows = np.minimum(np.arange(start, start + _STATES_PER_CALL), count - 1)
-        states = slope[rows], spread[rows], students.bias[rows], students.readout[rows]
-        pieces.append(_average(*on_device, states))
-    error, loss, mse = np.concatenate(pieces)[:count].T
-    mse = mse + label_variance
-    real = problem.data.label_kind == "real"
-    return {"test_error": mse if real else error, "test_loss": loss, "test_mse": mse}
+    data, m, rest = problem.data, students.m, students.field_q
+    slope = m @ np.linalg.pinv(gram) if data.reads_fields else 0 * m
+    rest = rest - slope @ m.mT
+    mixing = np.concatenate([m, slope, square_root(rest)], axis=2)
+    nodes = _nodes(problem, gram, rng, points, widening)
+    used = np.flatnonzero(nodes.causes.any(axis=1))
+    on_device = jax.device_put((problem.for_samples(), nodes._replace(causes=nodes.causes[used])))
+    states = mixing[..., used], students.bias, students.readout
+    sums = in_chunks(partial(_average, *on_device), _STATES_PER_CALL, *states)
+    error, loss, mse = sums[:, :, 0].T
+    mse = mse + math.prod(data.label_shape) * data.added_variance
+    metrics = {"test_error": mse if data.label_kind == "real" else error}
+    metrics |= {"test_loss": loss, "test_mse": mse}
+    if data.label_kind == "binary":
+        with np.errstate(invalid="ignore"):
+            metrics["class_error"] = sums[:, 0, 1:] / nodes.weights[:, 1:].sum(axis=0)
+    return metrics
 
 
-def _cluster_nodes(problem: Problem, rng: np.random.Generator, points: int) -> _Nodes:
-    classes = problem.data.classes()
-    assert classes is not None
-    # One unit makes each cluster a one-dimensional integral, which needs far fewer points.
-    count = max(points // 16, 256) if problem.units == 1 else points // 2
-    draws, weights = wide_normals(sobol(rng, problem.units, count))
+def _nodes(
+    problem: Problem, gram: Floats, rng: np.random.Generator, points: int, widening: float
+) -> _Nodes:
+    data, units = problem.data, problem.units
+    if not data.reads_fields and units == 1:
+        # Each cluster is then a one-dimensional integral, which needs far fewer points.
+        points = max(points // 8, 128 << len(data.clusters().shares).bit_length())
+    # The student's own noise takes dimensions ahead of the labels' noise, which matters less.
+    first = uniforms_needed(data) - data.reads_fields * math.prod(data.label_shape)
+    uniforms = sobol(rng, uniforms_needed(data) + units, points)
+    own = np.s_[first : first + units]
+    wide = 1 + 1 / (units + data.reads_fields * data.directions)
+    causes = causes_of(data, np.delete(uniforms, own, axis=0), max(wide, widening))
+    noise = ndtri(uniforms[own])
+    weights = causes.weights * np.exp((1 - wide**2) * np.sum(noise**2, axis=0) / 2)
+    shares, centres, variances = data.clusters()
+    weights *= shares[causes.cluster] / np.bincount(causes.cluster, weights)[causes.cluster]
+    deviations, labels = variances[causes.cluster] ** 0.5, causes.labels(data, gram)
+    signs = labels if data.label_kind == "binary" else 0 * weights
     return _Nodes(
-        classes.centres.T,
-        classes.labels,
-        classes.labels,
-        classes.weights,
-        draws[:, None, :],
-        np.outer(classes.weights, weights),
+        np.vstack(
+            [centres[causes.cluster].T, causes.fields(data, gram).T, wide * deviations * noise]
+        ),
+        deviations,
+        labels.T,
+        causes.expected_labels(data, gram).T,
+        weights[:, None] * np.c_[np.ones(points), signs > 0, signs < 0],
     )
 
 
-def _teacher_nodes(
-    problem: Problem, gram: Floats, rng: np.random.Generator, points: int
-) -> tuple[_Nodes, float]:
-    data = problem.data
-    gaussians, label_size = data.directions + problem.units, int(np.prod(data.label_shape))
-    uniforms = sobol(rng, gaussians + label_size, points)
-    normals, weights = wide_normals(uniforms[:gaussians])
-    fields = square_root(gram) @ normals[: data.directions]
-    chances = uniforms[gaussians:].T.reshape(points, *data.label_shape)
-    labels, mean_labels = with_expected(data, fields.T, chances)
-    label_variance = label_size * added_noise(data).variance
-    draws = normals[data.directions :, :, None]
-    return _Nodes(fields, labels, mean_labels, weights, draws, weights[:, None]), label_variance
-
-
 @jit_loop()
-def _average(problem: Problem, nodes: _Nodes, states: tuple[Array, ...]) -> Array:
-    def over_nodes(function: Callable[..., Array], h: Array, labels: Floats) -> Array:
-        under_case = jax.vmap(function, in_axes=(1, None))
-        return jnp.ravel(jax.vmap(under_case, in_axes=(1, 0))(h, labels))
-
+def _average(problem: Problem, nodes: _Nodes, *states: Array) -> Array:
     def of_state(state: tuple[Array, ...]) -> Array:
-        slope, spread, bias, readout = state
-        mean = bias[:, None] + sum(
-            s[:, None] * c for s, c in zip(slope.T, nodes.causes, strict=True)
-        )
-        noise = sum(s[:, None, None] * z for s, z in zip(spread.T, nodes.draws, strict=True))
-        h = mean[:, :, None] + noise
+        mixing, bias, readout = state
+        # An explicit sum fuses into one loop over the points; a thin matrix product does not.
+        terms = [a[:, None] * x for a, x in zip(mixing.T, nodes.causes, strict=True)]
+        mean = bias[:, None] + sum(terms[: -len(bias)])
+        h = mean + sum(terms[-len(bias) :])
 
-        def squared_error(h: Array, label: Array) -> Array:
-            return jnp.sum((problem.network.output(h, readout) - label) ** 2)
+        def of_point(h: Array, label: Any, expected: Any) -> tuple[Array, Array, Array]:
+            mse = jnp.sum((problem.network.output(h, readout) - expected) ** 2)
+            error = problem.sample_error(h, label, readout)
+            return error, problem.sample_loss(h, label, readout), mse
 
-        positive = None
-        if problem.data.label_kind == "binary" and len(mean) == 1:
-            positive = problem.network.chance_positive(mean[0], spread[0, 0])
-        loss = over_nodes(partial(problem.sample_loss, readout=readout), h, nodes.labels)
-        mse = over_nodes(squared_error, h, nodes.mean_labels)
-        # Products with a matrix, because XLA makes a slow fused loop of a weighted sum.
-        if positive is None:
-            error = over_nodes(partial(problem.sample_error, readout=readout), h, nodes.labels)
-            return jnp.stack([error, loss, mse]) @ nodes.weights.ravel()
-        rate = nodes.case_weights @ jnp.where(nodes.labels > 0, 1 - positive, positive)
-        return jnp.append(rate, jnp.stack([loss, mse]) @ nodes.weights.ravel())
+        error, loss, mse = jax.vmap(of_point, -1)(h, nodes.labels, nodes.expected_labels)
+        if problem.data.label_kind == "binary" and len(bias) == 1:
+            positive = problem.network.chance_positive(mean[0], mixing[0, -1] * nodes.deviations)
+            if positive is not None:
+                error = jnp.where(nodes.labels > 0, 1 - positive, positive)
+        # A product with a matrix, because XLA makes a slow fused loop of a weighted sum.
+        return jnp.stack([error, loss, mse]) @ nodes.weights
 
     return jnp.asarray(jax.lax.map(of_state, states))

@@ -15,10 +15,11 @@ from quenched.classic.glauber import (
     observed,
     with_sweeps,
 )
-from quenched.classic.grids import Grid, Runs
+from quenched.classic.grids import Grid
 from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.tasks.runs import Runs
 
 MAX_SPINS = 10**7
 

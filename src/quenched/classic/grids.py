@@ -11,6 +11,7 @@ from quenched.results.dataset import summarise
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
+from quenched.tasks.runs import Runs
 
 MAX_POINTS = 10**6
 
@@ -32,7 +33,7 @@ class Grid:
     def simulate(
         self,
         run: Callable[..., Mapping[str, Any]],
-        runs: "Runs",
+        runs: Runs,
         inner: tuple[str, ...] = (),
     ) -> xr.Dataset:
         """`run(rng, *point)` for each point and seed. Its arrays have the dimensions `inner`."""
@@ -50,16 +51,6 @@ class Grid:
 
     def _coords(self) -> dict[str, Any]:
         return {name: np.array(values) for name, values in self.axes.items()}
-
-
-class Runs:
-    """The arguments that every twin adds to its theory's."""
-
-    def __init__(self, d: Any, seeds: Any, seed: Any, per_seed: Any) -> None:
-        self.d = checks.integer("d", d, at_least=2)
-        self.seeds = checks.seeds(seeds)
-        self.seed = checks.integer("seed", seed)
-        self.per_seed = checks.flag("per_seed", per_seed)
 
 
 def check_temperature(temperature: Any) -> Any:

@@ -13,10 +13,11 @@ from quenched.classic.glauber import (
     observed,
     with_sweeps,
 )
-from quenched.classic.grids import Grid, Runs, check_temperature
+from quenched.classic.grids import Grid, check_temperature
 from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.tasks.runs import Runs
 
 
 def hopfield_recall(

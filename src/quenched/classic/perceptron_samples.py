@@ -6,12 +6,14 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import linprog, nnls
 
-from quenched.classic.grids import Grid, Runs
+from quenched.classic.grids import Grid
 from quenched.classic.perceptron_theory import check_margin
-from quenched.results.dataset import report_failures, with_record
+from quenched.results.curves import curve
+from quenched.results.dataset import stack, summarise, with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.errors import ConvergenceError, NoMinimiserError, QuenchedError
+from quenched.support.errors import ConvergenceError, NoMinimiserError
+from quenched.tasks.runs import Runs
 
 MAX_VOLUME_DIMENSION = 200
 _WALKERS = 128
@@ -42,32 +44,30 @@ def simulate_gardner_volume(
     """`log_volume` and `q`, from walkers on the sphere whose margin is raised level by level."""
     grid, margin, runs = _checked(alpha, margin, d, seeds, seed, per_seed)
     checks.integer("d", d, at_least=3, at_most=MAX_VOLUME_DIMENSION)
-    failures: dict[float, QuenchedError] = {}
+    (alphas,) = grid.columns
 
     def run(rng: np.random.Generator, alpha: float) -> Any:
-        samples = rng.standard_normal((round(alpha * d), d))
-        if alpha not in failures and _best_margin(samples) <= margin + 1e-7:
-            failures[alpha] = NoMinimiserError(
+        samples = rng.standard_normal((runs.samples(alpha), d))
+        if _best_margin(samples) <= margin + 1e-7:
+            raise NoMinimiserError(
                 f"No weights store a set drawn at alpha={alpha:g}, so its volume is zero. "
                 "Stay further below the capacity, or raise d."
             )
-        if alpha in failures:
-            return {"q": np.nan, "log_volume": np.nan}
         return _volume(samples, margin, rng)
 
-    result = grid.simulate(run, runs)
-    errors = [failures.get(value) for value in grid.columns[0]]
-    if all(errors):
-        raise next(iter(failures.values()))
-    result["status"] = grid.result(status=report_failures("alpha", grid.columns[0], errors)).status
+    def solve(index: int) -> Any:
+        rngs = (np.random.default_rng([seed, index, repeat]) for repeat in range(seeds))
+        return stack([run(rng, alphas[index]) for rng in rngs])
+
+    blank = {"q": (), "log_volume": ()}
+    result = summarise(curve("alpha", grid.axes["alpha"], solve, blank, {"seed": seeds}), per_seed)
     arguments = {**grid.axes, "margin": margin, **vars(runs)}
     return with_record(result, "simulate", "gardner_volume", arguments)
 
 
 def _checked(alpha: Any, margin: Any, *settings: Any) -> tuple[Grid, float, Runs]:
     grid, runs = Grid(alpha=checks.number_or_array("alpha", alpha, above=0)), Runs(*settings)
-    if round(np.min(alpha) * runs.d) < 1:
-        raise ValueError(f"alpha={np.min(alpha):g} at d={runs.d} leaves no samples. Raise either.")
+    runs.samples(np.min(alpha))
     checks.memory(200.0 * np.max(alpha) * runs.d**2, f"A perceptron of {runs.d:,}", "Lower d.")
     return grid, check_margin(margin), runs
 

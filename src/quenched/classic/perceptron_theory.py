@@ -11,7 +11,8 @@ from scipy.stats import binom
 from quenched.classic.grids import Grid
 from quenched.numerics.gaussians import normal_density
 from quenched.numerics.panels import panel_rule
-from quenched.results.dataset import over_alpha, with_record
+from quenched.results.curves import curve
+from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import NoMinimiserError, UnsupportedError
@@ -38,7 +39,7 @@ def gardner_volume(alpha: Any, margin: float = 0) -> xr.Dataset:
         u, weights = _nodes(odds, margin)
         return float(odds / (weights @ (2 / np.pi / erfcx(-np.minimum(u, 20) / np.sqrt(2)) ** 2)))
 
-    def solve(_: int, alpha: float) -> xr.Dataset:
+    def solve(alpha: float) -> dict[str, Any]:
         if alpha >= capacity * (1 - 1e-12):
             raise NoMinimiserError(
                 f"alpha={alpha:g} is not below the capacity {capacity:.6g} at margin={margin:g}, "
@@ -49,10 +50,11 @@ def gardner_volume(alpha: Any, margin: float = 0) -> xr.Dataset:
             odds = np.exp(brentq(lambda x: load(x) - alpha, -80, 40, xtol=1e-13))
         u, weights = _nodes(odds, margin)
         log_volume = alpha * weights @ log_ndtr(u) + (odds - np.log1p(odds)) / 2
-        return xr.Dataset({"q": odds / (1 + odds), "log_volume": log_volume})
+        return {"q": odds / (1 + odds), "log_volume": log_volume}
 
     arguments = {"alpha": alpha, "margin": margin}
-    return with_record(over_alpha(alpha, solve), "classic", "gardner_volume", arguments)
+    result = curve("alpha", alpha, lambda k: solve(np.ravel(alpha)[k]), {"q": (), "log_volume": ()})
+    return with_record(result, "classic", "gardner_volume", arguments)
 
 
 def cover_probability(alpha: Any, d: int) -> xr.Dataset:

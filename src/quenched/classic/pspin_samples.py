@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from quenched.classic.grids import Grid, Runs
+from quenched.classic.grids import Grid
 from quenched.classic.pspin_theory import Quench
 from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
+from quenched.tasks.runs import Runs
 
 _PROBES = 4
 

@@ -12,7 +12,8 @@ from quenched.posterior import spectral
 from quenched.posterior.channel import Channel, Observed
 from quenched.posterior.channels import channel_of
 from quenched.posterior.iteration import Start, iterate, nudged
-from quenched.results.dataset import drop_single_unit, with_record
+from quenched.results.curves import labelled
+from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError, warn
@@ -40,7 +41,7 @@ def amp(
     (n, d), r = rows.shape, data.directions
     observed = channel.observe(labels)
     start = _start(data, channel, observed, rows, labels)
-    if faults := _faults(rows, data, rng):
+    if faults := _faults(rows, channel, rng):
         warn(
             f"X is far from the i.i.d. matrix that AMP assumes: {'; '.join(faults)}. The means and "
             "variances may be wrong. Centre, whiten and scale the columns of X."
@@ -64,11 +65,11 @@ def amp(
     variables = {
         "mean": (("feature", "direction"), estimate.mean),
         "variance": (("feature", "direction"), variance),
-        "weight_mse": variance.sum() / d,
-        "status": "ok" if calm else "not_converged",
+        "weight_mse": ((), variance.sum() / d),
+        "status": ((), "ok" if calm else "not_converged"),
     }
     names = np.array([str(name) for name in X.columns]) if hasattr(X, "columns") else np.arange(d)
-    result = drop_single_unit(xr.Dataset(variables, {"feature": names}))
+    result = labelled(variables, {"feature": names})
     arguments = {"data": data, "iterations": iterations, "damping": damping, "seed": seed}
     details = {"samples": n, "directions": r, "iterations": steps, "damping": estimate.damping}
     return with_record(result, "empirical", "amp", arguments, **details)
@@ -118,18 +119,14 @@ def _start(data: Data, channel: Channel, observed: Observed, rows: Floats, label
     return spectral.estimate(data, channel, observed, rows)[1]
 
 
-def _faults(rows: Floats, data: Data, rng: np.random.Generator) -> list[str]:
+def _faults(rows: Floats, channel: Channel, rng: np.random.Generator) -> list[str]:
     """The ways in which the matrix differs from an i.i.d. one by more than chance allows."""
     (n, d), faults = rows.shape, []
-    columns = np.einsum("ij,ij->j", rows, rows) * d / n / data.input_variance
-    scale, spike = float(columns.mean()), 0.0
-    if classes := data.classes():
-        # The clusters' centres are a spike that belongs there.
-        spike = (
-            classes.weights @ classes.centres[:, 0] ** 2 * data.gram()[0, 0] / data.input_variance
-        )
+    columns = np.einsum("ij,ij->j", rows, rows) * d / n / channel.input_variance
+    # The centres of clusters are a spike that belongs there.
+    scale, spike = float(columns.mean()), channel.spike
     if abs(scale - 1) > 0.1 + spike / d + 6 / np.sqrt(n * d):
-        wanted = data.input_variance
+        wanted = channel.input_variance
         faults.append(f"its entries have mean square {scale * wanted:.3g} instead of {wanted:g}")
     if scale == 0:
         return faults
@@ -143,7 +140,7 @@ def _faults(rows: Floats, data: Data, rng: np.random.Generator) -> list[str]:
     edge = (1 + np.sqrt(alpha)) ** 2
     if spike > alpha**-0.5:
         edge = (1 + spike) * (alpha + 1 / spike)
-    excess = np.linalg.norm(vector) / (edge * scale * data.input_variance)
+    excess = np.linalg.norm(vector) / (edge * scale * channel.input_variance)
     if excess > 1.05 + 4 * min(n, d) ** (-2 / 3) + 4 * bool(spike) / np.sqrt(d):
         faults.append(
             f"its top squared singular value is {excess:.3g} times too large, "

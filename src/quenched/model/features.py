@@ -1,27 +1,18 @@
 """A teacher's data seen through a layer of fixed random features."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
+from quenched.model.feature_map import FeatureMap
 from quenched.model.priors import Prior
-from quenched.model.source import Data
+from quenched.model.source import ClusterTable, Data
+from quenched.model.spectrum import Spectrum
 from quenched.model.teacher import Teacher
-from quenched.numerics.functions import Shapes, Staged, evaluate, name_of, stage_scalar
-from quenched.numerics.gaussians import normal_density
-from quenched.numerics.quadrature import Indices, integrate
+from quenched.numerics.functions import Shapes, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
-
-
-class Hermite(NamedTuple):
-    """activation(u) = mean + slope·u + a part of variance `rest` that is uncorrelated with u."""
-
-    mean: float
-    slope: float
-    rest: float
 
 
 class RandomFeatures(Data):
@@ -60,44 +51,32 @@ class RandomFeatures(Data):
     def label_shape(self) -> tuple[int, ...]:
         return self.teacher.label_shape
 
+    def feature_map(self) -> FeatureMap:
+        spectrum = self.covariance()
+        deviation = float(spectrum.fractions @ spectrum.eigenvalues) ** 0.5
+        return FeatureMap(stage_scalar("activation", self.activation), self.width_ratio, deviation)
+
+    def teacher_side(self) -> Teacher:
+        return self.teacher
+
+    def clusters(self) -> ClusterTable:
+        return self.teacher.clusters()
+
+    def covariance(self) -> Spectrum:
+        return self.teacher.covariance()
+
+    def label(self, cluster: np.ndarray, fields: Floats, uniforms: Floats) -> Floats:
+        return self.teacher.label(cluster, fields, uniforms)
+
+    def expected_label(self, cluster: np.ndarray, fields: Floats, uniforms: Floats) -> Floats:
+        return self.teacher.expected_label(cluster, fields, uniforms)
+
     @property
-    def isotropic(self) -> bool:
-        return False
+    def added_variance(self) -> float:
+        return self.teacher.added_variance
 
-    def label(self, fields: Floats, uniforms: Floats) -> Floats:
-        return self.teacher.label(fields, uniforms)
+    def irreducible_mse(self) -> float | None:
+        return self.teacher.irreducible_mse()
 
-
-def hermite_of(features: RandomFeatures) -> Hermite:
-    """κ₀, κ₁ and κ*² of the activation, at the variance that F x/√d has."""
-    spectrum = features.teacher.spectrum
-    variance = float(spectrum.fractions @ spectrum.eigenvalues) if spectrum else 1.0
-    activation = stage_scalar("activation", features.activation)
-    return _hermite(activation, variance**0.5)
-
-
-@functools.lru_cache(maxsize=64)
-def _hermite(activation: Staged, scale: float) -> Hermite:
-
-    def moments(x: Floats, _: Indices) -> Floats:
-        values = evaluate(activation, scale * x.ravel()).reshape(x.shape)
-        return np.array([values, x * values, values**2]) * normal_density(x)
-
-    with np.errstate(all="ignore"):
-        mean, slope, square = integrate(moments, np.linspace(-16, 16, 129)[None], 1e-13).values[
-            :, 0
-        ]
-    if not np.isfinite(square) or square - mean**2 <= 1e-12 * square:
-        raise ValueError(f"The activation {name_of(activation)} must be finite and not constant.")
-    rest = square - mean**2 - slope**2
-    return Hermite(
-        mean if mean**2 > 1e-20 * square else 0.0,
-        slope / scale if slope**2 > 1e-20 * square else 0.0,
-        rest if rest > 1e-13 * square else 0.0,
-    )
-
-
-def teacher_of(data: Data) -> Teacher | None:
-    """The teacher that labels the data, if one does."""
-    source = data.teacher if isinstance(data, RandomFeatures) else data
-    return source if isinstance(source, Teacher) else None
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return self.teacher.emphasise(uniforms)

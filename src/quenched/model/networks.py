@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from quenched.model.noun import Noun
-from quenched.numerics.functions import Shapes, stage_scalar
+from quenched.numerics.functions import Shapes, Staged, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
 
@@ -18,6 +18,8 @@ __all__ = ["Door", "Linear", "TwoLayer"]
 
 
 class Network(Noun):
+    linear: ClassVar[bool] = False
+    """Whether the output is h itself, so that a convex loss makes a convex problem."""
     if TYPE_CHECKING:
 
         @property
@@ -25,14 +27,18 @@ class Network(Noun):
 
     def units(self, label_shape: tuple[int, ...]) -> int:
         """The number of units, after checking that the output can have this shape."""
-        raise NotImplementedError
+        raise self.refusal("how many units it has")
 
     def initial_readout(self) -> Floats:
         return np.zeros(0)
 
     def output(self, h: Array, readout: Array) -> Array:
         """The output on one sample, from one preactivation per unit."""
-        raise NotImplementedError
+        raise self.refusal("what its output is")
+
+    def hidden_activation(self) -> Staged | None:
+        """The function that each unit applies to its own preactivation, if there is one."""
+        return None
 
     def chance_positive(self, mean: Array, deviation: Array) -> Array | None:
         """P(output > 0) for one Gaussian preactivation, where there is a closed form."""
@@ -42,6 +48,7 @@ class Network(Noun):
 class Linear(Network):
     """Outputs h itself, with one unit for each class if the labels are one-hot."""
 
+    linear: ClassVar[bool] = True
     train_readout: ClassVar[bool] = False
 
     def units(self, label_shape: tuple[int, ...]) -> int:
@@ -109,6 +116,9 @@ class TwoLayer(Network):
 
     def initial_readout(self) -> Floats:
         return self.readout
+
+    def hidden_activation(self) -> Staged:
+        return stage_scalar("activation", self.activation)
 
     def output(self, h: Array, readout: Array) -> Array:
         # An explicit sum fuses into the surrounding loop over samples; a matrix product does not.

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, ndtri, softmax
 
 from quenched.model.noun import Noun
-from quenched.model.priors import Components, split_uniform
-from quenched.numerics.functions import Shapes, evaluate, stage_scalar
+from quenched.model.priors import Components
+from quenched.numerics import densities
+from quenched.numerics.densities import Density
+from quenched.numerics.functions import Shapes, stage_scalar
+from quenched.numerics.sobol import favour_rare
 from quenched.support import checks
 from quenched.support.checks import Floats
 
@@ -16,17 +18,69 @@ __all__ = ["Additive", "Flip", "Gaussian", "Logit", "Mixture"]
 
 
 class Noise(Noun):
+    """A kind of noise must give `label_kind` and `apply`, which is enough to train on it.
+
+    The exact solvers also need its law, which `AddedNoise` and `DiscreteNoise` derive.
+    """
+
     def label_kind(self, link_kind: str, size: int) -> str:
         """The kind of label that comes out, for a link with `size` outputs of `link_kind`."""
-        raise NotImplementedError
+        raise self.refusal("which kind of label it gives")
 
     def apply(self, clean: Floats, uniforms: Floats) -> Floats:
         """Noisy labels, from one uniform number for each entry of `clean`."""
-        raise NotImplementedError
+        raise self.refusal("how to draw labels")
+
+    def density(self) -> Density:
+        """The law of label − link, if that is independent of the link."""
+        raise self.refusal("what density it adds to the link")
+
+    def chance(self, label: Any, clean: Any) -> Any:
+        """P(label | the link's output) for labels ±1, on arrays of NumPy or JAX."""
+        raise self.refusal("what the chances of the labels ±1 are")
+
+    def log_chance(self, label: Any, clean: Any) -> Any:
+        return clean.__array_namespace__().log(self.chance(label, clean))
+
+    def class_chances(self, clean: Any) -> Any:
+        """The same for classes, which run along the first axis of `clean` and of the result."""
+        raise self.refusal("what the chances of the classes are")
+
+    def gentle_between(self) -> Floats:
+        """Outputs of the link between which `chance` is gentle, as edges for quadrature."""
+        raise self.refusal("where its chances change")
+
+    def label_moments(self, clean: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of a label that is one number."""
+        raise self.refusal("what the mean and variance of a label are")
+
+    def even_flips(self) -> float | None:
+        """The chance of another label, if all are equally likely: argmax then has closed forms."""
+        return None
+
+    def as_blurred_steps(self) -> Components | None:
+        """A Gaussian mixture whose distribution function is P(+1 | output), if one is known."""
+        return None
+
+    def expected(self, clean: Floats, uniforms: Floats) -> Floats:
+        """`apply`, less a part of mean 0 and variance `added_variance`."""
+        return self.apply(clean, uniforms)
+
+    @property
+    def added_variance(self) -> float:
+        return 0.0
+
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Uniforms that reach rare, large noise often, with weights that undo that."""
+        return uniforms, np.ones_like(uniforms)
 
 
 class AddedNoise(Noise):
-    """label = link(z) + ε."""
+    """label = link(z) + ε. A kind of it gives `components`, or is an `Additive`."""
+
+    def components(self) -> Components:
+        """ε as a mixture of centred Gaussians."""
+        raise self.refusal("what Gaussians it is a mixture of")
 
     def label_kind(self, link_kind: str, size: int) -> str:
         return "real"
@@ -35,21 +89,48 @@ class AddedNoise(Noise):
         return clean + self.sample(uniforms)
 
     def sample(self, uniforms: Floats) -> Floats:
-        weights, _, variances = self.components()
-        index, within = split_uniform(uniforms, weights)
-        return np.asarray(np.sqrt(variances[index]) * ndtri(within))
+        return self.components().draw(uniforms)
 
     def moments(self) -> tuple[float, float]:
         """The mean and variance of ε. The variance is infinite if the tails are too heavy."""
-        weights, _, variances = self.components()
-        return 0.0, float(weights @ variances)
+        weights, means, variances = self.components()
+        mean = float(weights @ means)
+        return mean, float(weights @ (variances + (means - mean) ** 2))
 
-    def components(self) -> Components:
-        raise NotImplementedError
+    def density(self) -> Density:
+        weights, means, variances = self.components()
+        if means.any():
+            raise self.refusal("what its density is, as Gaussians of mean 0 or a log_density")
+        spread = (variances > 0) & (weights > 0)
+        return Density(float(weights[variances == 0].sum()), weights[spread], variances[spread])
+
+    def label_moments(self, clean: Floats) -> tuple[Floats, Floats]:
+        mean, variance = self.moments()
+        return clean + mean, np.full_like(clean, variance)
+
+    def expected(self, clean: Floats, uniforms: Floats) -> Floats:
+        return clean + self.moments()[0]
+
+    @property
+    def added_variance(self) -> float:
+        return self.moments()[1]
+
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return self.components().emphasise(uniforms)
 
 
 class Gaussian(AddedNoise):
-    """Adds N(0, variance)."""
+    """Adds N(0, variance) to the link's output.
+
+    Parameters
+    ----------
+    variance
+        At least 0.
+
+    Examples
+    --------
+    >>> noisy = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.1))
+    """
 
     variance: float
     _numbers: ClassVar[tuple[str, ...]] = ("variance",)
@@ -62,7 +143,19 @@ class Gaussian(AddedNoise):
 
 
 class Mixture(AddedNoise):
-    """Adds N(0, variances[k]) with probability weights[k]: a model of outliers."""
+    """Adds N(0, variances[k]) with probability weights[k]: a model of outliers.
+
+    Parameters
+    ----------
+    variances
+        One for each component. 0 leaves a label as it is.
+    weights
+        Their probabilities, which sum to 1.
+
+    Examples
+    --------
+    >>> outliers = qn.noise.Mixture([0.1, 25], [0.95, 0.05])
+    """
 
     variances: Floats
     weights: Floats
@@ -77,47 +170,72 @@ class Mixture(AddedNoise):
 
 
 class Additive(AddedNoise):
-    """Adds noise whose density is proportional to exp(log_density(ε)), a JAX function."""
+    """Adds noise ε whose density is proportional to exp(log_density(ε)).
+
+    Parameters
+    ----------
+    log_density
+        A JAX function of one number. It is tabulated for |ε| up to 1e9, in cells 2e-4 of |ε| wide.
+
+    Examples
+    --------
+    >>> laplace = qn.noise.Additive(lambda e: -abs(e))
+    """
 
     log_density: Callable[..., Any]
 
     def __post_init__(self) -> None:
-        stage_scalar("log_density", self.log_density)
         self.table()
 
     def _signatures(self) -> dict[str, Shapes]:
         return {"log_density": ((),)}
 
-    def table(self) -> tuple[Floats, Floats]:
-        """Cell edges from −1e9 to 1e9, 2e-4 apart in relative terms, and each cell's mass."""
-        edges = 1e-6 * np.sinh(np.linspace(-1, 1, 2**18 + 1) * np.arcsinh(1e15))
-        density = stage_scalar("log_density", self.log_density)
-        logs = evaluate(density, (edges[1:] + edges[:-1]) / 2)
-        # Outside its support, a density written with logarithms gives NaN.
-        logs = np.where(np.isnan(logs), -np.inf, logs)
-        if not np.isfinite(logs.max()):
-            raise ValueError("log_density must be finite somewhere, and nowhere +inf.")
-        mass = np.exp(logs - logs.max()) * np.diff(edges)
-        mass /= mass.sum()
-        if mass[np.abs(edges[1:]) > 1e8].sum() > 1e-4:
-            raise ValueError("log_density cannot be normalised: it must fall off in both tails.")
-        return edges, mass
+    def table(self) -> densities.Table:
+        return densities.tabulated(stage_scalar("log_density", self.log_density))
 
     def sample(self, uniforms: Floats) -> Floats:
-        edges, mass = self.table()
-        return np.asarray(np.interp(uniforms, np.r_[0, np.cumsum(mass)], edges))
+        return self.table().quantile(uniforms)
 
     def moments(self) -> tuple[float, float]:
-        edges, mass = self.table()
-        centres = (edges[1:] + edges[:-1]) / 2
-        mean = float(mass @ centres)
-        squares = mass * (centres - mean) ** 2
-        converged = squares[np.abs(centres) > 1e8].sum() < 1e-3 * squares.sum()
-        return mean, float(squares.sum()) if converged else np.inf
+        return self.table().moments
+
+    def density(self) -> Density:
+        table = self.table()
+        return Density(0.0, np.zeros(0), np.zeros(0), table.log_shape, table.log_normaliser)
+
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return favour_rare(uniforms, *self.table().strata)
 
 
-class Flip(Noise):
-    """With this probability, replaces the label by one of the other classes, chosen evenly."""
+class DiscreteNoise(Noise):
+    """The label is drawn among ±1 or the classes. A kind of it gives their chances."""
+
+    def label_kind(self, link_kind: str, size: int) -> str:
+        return "binary" if size == 1 else "classes"
+
+    def apply(self, clean: Floats, uniforms: Floats) -> Floats:
+        if clean.ndim == 1:
+            return np.where(uniforms < self.chance(1.0, clean), 1.0, -1.0)
+        passed = np.cumsum(self.class_chances(clean.T), axis=0)[:-1] <= uniforms[:, 0]
+        return np.asarray(np.eye(clean.shape[1])[passed.sum(axis=0)])
+
+    def label_moments(self, clean: Floats) -> tuple[Floats, Floats]:
+        positive, negative = self.chance(1.0, clean), self.chance(-1.0, clean)
+        return positive - negative, 4 * positive * negative
+
+
+class Flip(DiscreteNoise):
+    """Replaces the label by one of the other classes, chosen evenly, with some probability.
+
+    Parameters
+    ----------
+    probability
+        From 0 to 1. The link must give ±1 or one-hot labels.
+
+    Examples
+    --------
+    >>> mislabelled = qn.data.Teacher(qn.links.sign, noise=qn.noise.Flip(0.1))
+    """
 
     probability: float
     _numbers: ClassVar[tuple[str, ...]] = ("probability",)
@@ -134,24 +252,50 @@ class Flip(Noise):
         return link_kind
 
     def apply(self, clean: Floats, uniforms: Floats) -> Floats:
-        if clean.ndim == 1:
-            return np.where(uniforms < self.probability, -clean, clean)
-        others = self.probability / (clean.shape[1] - 1)
-        return _draw_class(np.where(clean > 0, 1 - self.probability, others), uniforms[:, 0])
+        if clean.ndim > 1:
+            return super().apply(clean, uniforms)
+        # The same uniforms flip either label, which keeps a Sobol net's boxes whole.
+        return np.where(uniforms < self.probability, -clean, clean)
+
+    def chance(self, label: Any, clean: Any) -> Any:
+        kept = label * clean > 0
+        return kept.__array_namespace__().where(kept, 1 - self.probability, self.probability)
+
+    def class_chances(self, clean: Any) -> Any:
+        other = self.probability / (len(clean) - 1)
+        return clean.__array_namespace__().where(clean > 0, 1 - self.probability, other)
+
+    def even_flips(self) -> float:
+        return self.probability
 
 
-class Logit(Noise):
-    """P(label = +1) = 1/(1 + exp(−link(z))); for a vector link, the softmax over classes."""
+class Logit(DiscreteNoise):
+    """P(label = +1) = 1/(1 + exp(−link(z))); for a vector link, the softmax over classes.
 
-    def label_kind(self, link_kind: str, size: int) -> str:
-        return "binary" if size == 1 else "classes"
+    Examples
+    --------
+    >>> logistic_model = qn.data.Teacher(lambda z: 2 * z, noise=qn.noise.Logit())
+    """
 
-    def apply(self, clean: Floats, uniforms: Floats) -> Floats:
-        if clean.ndim == 1:
-            return np.where(uniforms < expit(clean), 1.0, -1.0)
-        return _draw_class(softmax(clean, axis=1), uniforms[:, 0])
+    def log_chance(self, label: Any, clean: Any) -> Any:
+        return -clean.__array_namespace__().logaddexp(0.0, -label * clean)
+
+    def chance(self, label: Any, clean: Any) -> Any:
+        return 1 / (1 + clean.__array_namespace__().exp((-label * clean).clip(None, 700)))
+
+    def class_chances(self, clean: Any) -> Any:
+        odds = clean.__array_namespace__().exp(clean - clean.max(axis=0))
+        return odds / odds.sum(axis=0)
+
+    def gentle_between(self) -> Floats:
+        return np.array([-24, -14, -8, -4, -1.8, 0, 1.8, 4, 8, 14, 24])
+
+    def as_blurred_steps(self) -> Components:
+        """A logistic variable is a Gaussian whose deviation is twice a Kolmogorov variable."""
+        scales, terms = np.exp(np.arange(-1.65, 1.6, 0.15)), np.arange(1, 40)[:, None]
+        series = (-1.0) ** (terms - 1) * terms**2 * np.exp(-2 * (terms * scales) ** 2)
+        shares = np.maximum(scales**2 * series.sum(axis=0), 0)
+        return Components(shares / shares.sum(), 0 * scales, (2 * scales) ** 2)
 
 
-def _draw_class(chances: Floats, uniforms: Floats) -> Floats:
-    index = (np.cumsum(chances, axis=1)[:, :-1] <= uniforms[:, None]).sum(axis=1)
-    return np.asarray(np.eye(chances.shape[1])[index])
+NONE_ADDED, NO_FLIPS = Gaussian(0.0), Flip(0.0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from quenched.numerics.functions import Shapes, is_built_in, name_of, parameters_of, stage
 from quenched.support import checks
+from quenched.support.errors import UnsupportedError
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -43,6 +44,13 @@ class Noun:
 
     def _check_number(self, name: str, **bounds: Any) -> None:
         self._set(**{name: checks.number_or_array(name, getattr(self, name), **bounds)})
+
+    def refusal(self, what: str) -> UnsupportedError:
+        """The error for a question that this noun cannot answer."""
+        return UnsupportedError(
+            f"This calculation needs to know {what}, and {type(self).__name__} does not say so. "
+            "The manual's table of what works with what lists the verbs that take it."
+        )
 
     def _signatures(self) -> dict[str, Shapes]:
         """The shapes of the arguments of each field that is a JAX function."""

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from quenched.model.noun import Noun
+from quenched.numerics.sobol import favour_rare, split_uniform
 from quenched.support import checks
 from quenched.support.checks import Floats
 
@@ -19,10 +20,17 @@ class Components(NamedTuple):
     means: Floats
     variances: Floats
 
+    def draw(self, uniforms: Floats) -> Floats:
+        index, within = split_uniform(uniforms, self.weights)
+        return np.asarray(self.means[index] + np.sqrt(self.variances[index]) * ndtri(within))
+
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return favour_rare(uniforms, self.weights, self.variances + self.means**2)
+
 
 class Prior(Noun):
     def components(self) -> Components:
-        raise NotImplementedError
+        raise self.refusal("what Gaussians and atoms it is a mixture of")
 
     @property
     def mean(self) -> float:
@@ -40,17 +48,16 @@ class Prior(Noun):
 
     def sample(self, rng: np.random.Generator, d: int, directions: int) -> Floats:
         """A (d, directions) teacher. Stratified, so that its moments barely fluctuate."""
-        weights, means, variances = self.components()
         levels = (np.arange(d)[:, None] + rng.random((d, directions))) / d
-        index, within = split_uniform(rng.permuted(levels, axis=0), weights)
-        return np.asarray(means[index] + np.sqrt(variances[index]) * ndtri(within))
+        return self.quantile(rng.permuted(levels, axis=0))
 
+    def quantile(self, uniforms: Floats) -> Floats:
+        """One entry from each uniform number."""
+        return self.components().draw(uniforms)
 
-def split_uniform(uniform: Floats, weights: Floats) -> tuple[np.ndarray, Floats]:
-    """The component that each uniform number picks, and a fresh uniform from what is left."""
-    ends = np.cumsum(weights) / np.sum(weights)
-    index = np.minimum(np.searchsorted(ends, uniform, side="right"), np.flatnonzero(weights)[-1])
-    return index, np.clip(1 - (ends[index] - uniform) / weights[index], 1e-16, 1 - 1e-16)
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Uniforms that reach rare, large entries often, with weights that undo that."""
+        return self.components().emphasise(uniforms)
 
 
 class Gaussian(Prior):

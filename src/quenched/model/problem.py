@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,10 +12,12 @@ from jax import Array
 from quenched.model import losses
 from quenched.model.networks import Linear, Network
 from quenched.model.noun import Noun
+from quenched.model.penalty import Penalty
 from quenched.model.source import Data
 from quenched.numerics.functions import Shapes, name_of, stage
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError
 
 
 class _Labels(Data):
@@ -53,6 +56,9 @@ class Problem(Noun):
         self._check_number("lasso", at_least=0)
         self.network.units(self.data.label_shape)
         self._check_loss()
+        if self.data.has_spectrum and self.data.reads_fields and self.data.clusters().centres.any():
+            # A test error would then need both the plain overlaps and those of the fields.
+            raise self.data.refusal("whether its spectrum's signal is in its centres or its labels")
 
     def _check_loss(self) -> None:
         if self.loss is losses.huber:
@@ -78,6 +84,14 @@ class Problem(Noun):
     def units(self) -> int:
         return self.network.units(self.data.label_shape)
 
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.ridge, self.lasso)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.loss is losses.square and self.network.linear
+
     def for_samples(self) -> "Problem":
         """A staged copy with only what `sample_loss` and `sample_error` read.
 
@@ -90,6 +104,10 @@ class Problem(Noun):
     def sample_loss(self, h: Array, label: Array, readout: Array) -> Array:
         """The loss of one sample, from one preactivation per unit."""
         return jnp.asarray(self.loss(self.network.output(h, readout), label), h.dtype)
+
+    def loss_of_fields(self, readout: Floats) -> Callable[[Array, Array], Array]:
+        """`sample_loss` at this readout, as a pytree that a compiled function can take."""
+        return jax.tree_util.Partial(Problem.sample_loss, self.for_samples(), readout=readout)
 
     def sample_error(self, h: Array, label: Array, readout: Array) -> Array:
         """Misclassification, with ties broken at random, or the squared error for real labels."""
@@ -131,6 +149,10 @@ class Init(Noun):
                 f"got shape {overlap.shape}."
             )
         overlap = np.broadcast_to(overlap, shape).astype(float)
+        if overlap.any() and problem.data.feature_map():
+            raise UnsupportedError(
+                "Weights on random features have no teacher to overlap with. Use Init(overlap=0)."
+            )
         if not problem.spherical:
             return overlap, np.full(shape[0], self.variance)
         aligned = np.einsum("kr,rs,ks->k", overlap, problem.data.gram(), overlap)

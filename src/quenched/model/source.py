@@ -1,22 +1,33 @@
-"""What every kind of data tells the engines about itself."""
+"""What every kind of data tells the solvers about itself."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from quenched.model.noun import Noun
 from quenched.model.priors import Prior
+from quenched.model.spectrum import ISOTROPIC, Spectrum
 from quenched.support.checks import Floats
 
+if TYPE_CHECKING:
+    from quenched.model.feature_map import FeatureMap
+    from quenched.model.linked import LinkedData
 
-class Classes(NamedTuple):
-    """The clusters of a mixture: cluster k is centred on W*·centres[k]/√d."""
 
-    weights: Floats
+class ClusterTable(NamedTuple):
+    """Cluster c is x = W*·centres[c]/√d + √variances[c]·z, with probability shares[c]."""
+
+    shares: Floats
     centres: Floats
-    labels: Floats
+    variances: Floats
 
 
 class Data(Noun):
-    """Inputs x = W* c/√d + √Δ·N(0, I), with a label that depends on c or on x·W*/√d."""
+    """Gaussian clusters, and a rule for their labels. A teacher's inputs are one cluster.
+
+    A kind of data must give `clusters` and `label`, which is enough to train on it. The exact
+    solvers also need `cluster_labels` or `teacher_side`.
+    """
 
     if TYPE_CHECKING:
 
@@ -32,23 +43,75 @@ class Data(Noun):
         @property
         def label_shape(self) -> tuple[int, ...]: ...
 
+    def clusters(self) -> ClusterTable:
+        raise self.refusal("what its clusters are")
+
+    def covariance(self) -> Spectrum:
+        """That of z. Its signal divides the teacher's field if labels read it, else ‖w*‖²."""
+        return ISOTROPIC
+
+    def feature_map(self) -> "FeatureMap | None":
+        """A fixed layer between the inputs and the student, if there is one."""
+        return None
+
+    def label(self, cluster: np.ndarray, fields: Floats, uniforms: Floats) -> Floats:
+        """One label for each entry of `cluster`.
+
+        The rows of `fields` are (x − its centre)·W*/√d. `uniforms`, shaped like the labels, drive
+        whatever is random in them.
+        """
+        raise self.refusal("how its labels arise")
+
+    def cluster_labels(self) -> Floats | None:
+        """The label of each cluster, if nothing else enters."""
+        return None
+
+    def teacher_side(self) -> "LinkedData":
+        """The link and the noise that make the labels."""
+        raise self.refusal("that its labels are its clusters', or a link's of centred inputs")
+
+    def expected_label(self, cluster: np.ndarray, fields: Floats, uniforms: Floats) -> Floats:
+        """`label`, less a part of mean 0 and variance `added_variance` in each entry.
+
+        That part's share of a squared error is then known exactly, however heavy its tails.
+        """
+        return self.label(cluster, fields, uniforms)
+
     @property
-    def input_variance(self) -> float:
-        """Δ."""
-        return 1.0
+    def added_variance(self) -> float:
+        return 0.0
+
+    def irreducible_mse(self) -> float | None:
+        """E Var(label | teacher's field) for one output, if it is known exactly."""
+        return None
+
+    def emphasise(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Uniforms for `label` that reach its rare cases often, with weights that undo that."""
+        return uniforms, np.ones_like(uniforms)
+
+    @property
+    def reads_fields(self) -> bool:
+        """If so `m` and `q` are covariances of fields, and otherwise plain overlaps."""
+        return self.cluster_labels() is None
+
+    @property
+    def has_spectrum(self) -> bool:
+        return self.covariance() is not ISOTROPIC
 
     @property
     def isotropic(self) -> bool:
-        return True
+        return not self.has_spectrum and self.feature_map() is None
 
     def gram(self) -> Floats:
-        """W*ᵀW*/d as d → ∞."""
+        """What `q` is for the teacher itself, as d → ∞: W*ᵀW*/d on isotropic inputs."""
         return self.prior.gram(self.directions)
 
-    def classes(self) -> Classes | None:
-        """The clusters, or None if the inputs are centred and a teacher labels them."""
-        return None
-
-    def label(self, fields: Floats, uniforms: Floats) -> Floats:
-        """Labels for rows of x·W*/√d; `uniforms`, shaped like the labels, drive the noise."""
-        raise NotImplementedError
+    def along_one_axis(self) -> tuple[Floats, Floats, float]:
+        """The shares, centres and common variance of isotropic clusters with labels ±1."""
+        shares, centres, variances = self.clusters()
+        if self.directions > 1 or np.ptp(variances) or self.label_shape or not self.isotropic:
+            raise self.refusal(
+                "that its clusters lie along one direction, with one variance, no spectrum and "
+                "labels ±1"
+            )
+        return shares, centres.ravel(), float(variances[0])

@@ -3,12 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from quenched.model.noun import Noun
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.errors import warn
 
 
 class Spectrum(Noun):
@@ -35,6 +33,11 @@ class Spectrum(Noun):
         if not (eigenvalues * fractions).any():
             raise ValueError("eigenvalues must not all be zero: such inputs carry nothing.")
         self._set(eigenvalues=eigenvalues, fractions=fractions, signal=signal)
+
+    @property
+    def unexplained(self) -> float:
+        """The share of the teacher's field that is independent of the inputs."""
+        return max(1 - float(self.signal.sum()), 0.0)
 
     @classmethod
     def power_law(cls, decay: float, signal_decay: float | None = None, size: int = 1000) -> Self:
@@ -80,24 +83,4 @@ class Spectrum(Noun):
         return cls(eigenvalues[::-1], fractions, (1 - unexplained) * signal[::-1] / signal.sum())
 
 
-def discretise(spectrum: Spectrum, d: int) -> tuple[NDArray[np.intp], Floats]:
-    """The eigenspace of each of d inputs, and each eigenspace's share of the signal.
-
-    An eigenspace too small to get an input hands its signal to a neighbour in size.
-    """
-    order = np.argsort(spectrum.eigenvalues, kind="stable")
-    ends = np.cumsum(spectrum.fractions[order]) / spectrum.fractions.sum()
-    space = order[np.searchsorted(ends, (np.arange(d) + 0.5) / d)]
-    middles = ends - spectrum.fractions[order] / 2
-    heirs = np.empty_like(order)
-    heirs[order] = space[np.minimum((middles * d).astype(int), d - 1)]
-    heirs[space] = space
-    own, inherited = spectrum.eigenvalues, spectrum.eigenvalues[heirs]
-    misplaced = spectrum.signal[np.abs(inherited - own) > 0.2 * np.maximum(own, inherited)].sum()
-    if misplaced > 0.02:
-        warn(
-            f"At d={d}, eigenspaces with {misplaced:.0%} of the signal get no input of their own, "
-            "so this is not the spectrum of the theory. Raise d, or use fewer eigenspaces."
-        )
-    shares = np.bincount(heirs, spectrum.signal * (inherited > 0), len(order))
-    return space, shares.astype(float)
+ISOTROPIC = Spectrum(np.ones(1), np.ones(1), np.ones(1))

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from quenched.model import priors
+from quenched.model.linked import LinkedData
 from quenched.model.noise import Noise
-from quenched.model.source import Data
-from quenched.model.spectrum import Spectrum
-from quenched.numerics.functions import Shapes, Staged, evaluate, name_of, stage
+from quenched.model.spectrum import ISOTROPIC, Spectrum
+from quenched.numerics.functions import Staged, evaluate, name_of
 from quenched.support import checks
 from quenched.support.checks import Floats
 
@@ -19,7 +19,7 @@ MAX_DIRECTIONS = 10
 MAX_CLASSES = 10
 
 
-class Teacher(Data):
+class Teacher(LinkedData):
     """label = link(z), then noise, where z = x·W*/√d and W* has `directions` columns.
 
     `link` takes a scalar, or a vector if `directions` > 1. `labels` is "binary", "classes" or
@@ -60,7 +60,7 @@ class Teacher(Data):
         self._classify_labels()
 
     def _classify_labels(self) -> None:
-        link = self._staged_link()
+        link = self.staged_link()
         outputs = _probe(link, self.directions)
         if outputs.ndim > 2 or not np.isfinite(outputs).all():
             raise ValueError(
@@ -94,31 +94,11 @@ class Teacher(Data):
         try:
             return self.noise.label_kind("real", size) if self.noise else None
         except ValueError:
+            # It refuses a real link, so it keeps the kind of label that it is given.
             return None
 
-    def _signatures(self) -> dict[str, Shapes]:
-        return {"link": ((self.directions,) if self.directions > 1 else (),)}
-
-    def _staged_link(self) -> Staged:
-        return stage("link", self.link, self._signatures()["link"])
-
-    @property
-    def isotropic(self) -> bool:
-        return self.spectrum is None
-
-    def clean_label(self, fields: Floats) -> Floats:
-        """Labels before noise, as a loss would receive them, for rows of x·W*/√d."""
-        outputs = evaluate(self._staged_link(), fields if self.directions > 1 else fields[:, 0])
-        if self.link_kind == "binary":
-            return np.where(outputs > 0, 1.0, -1.0)
-        if self.link_kind == "classes":
-            index = outputs.argmax(axis=1) if outputs.ndim == 2 else outputs.astype(int)
-            return np.asarray(np.eye(self.label_shape[0])[index])
-        return outputs
-
-    def label(self, fields: Floats, uniforms: Floats) -> Floats:
-        clean = self.clean_label(fields)
-        return self.noise.apply(clean, uniforms) if self.noise else clean
+    def covariance(self) -> Spectrum:
+        return self.spectrum or ISOTROPIC
 
 
 @functools.lru_cache(maxsize=64)

@@ -26,6 +26,11 @@ class Trace(NamedTuple):
     typical: float
     """The size of the function near the origin, which sets the size of its rounding errors."""
 
+    @property
+    def breaks(self) -> Floats:
+        """The first point past each jump or corner."""
+        return self.x[1:][self.jumps | self.corners]
+
 
 def trace(evaluate: Callable[[Floats], tuple[Floats, Floats]], grid: Floats) -> Trace:
     """Split each cell of `grid` until Simpson's rule on the derivative gives the function's rise.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 Function = Callable[..., Any]
 
@@ -42,6 +43,20 @@ def _jit(function: Function, options: dict[str, Any], **settings: Any) -> Functi
     return call
 
 
+def bound(function: Function, tree: Any, *static: Any) -> Function:
+    """`function(tree, *static, …)`, compiled for a loop that calls it with many small arrays.
+
+    The tree is flattened and sent once, which at every call would cost more than the rest.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    return functools.partial(_call_flat, function, structure, static, jax.device_put(leaves))
+
+
+@jit_loop(static_argnums=(0, 1, 2))
+def _call_flat(function: Function, structure: Any, static: Any, leaves: Any, *arrays: Any) -> Any:
+    return function(jax.tree.unflatten(structure, leaves), *static, *arrays)
+
+
 @functools.cache
 def _accepts(option: str, value: Any) -> bool:
     """XLA's options come and go between versions. They only affect speed, so use what exists."""
@@ -55,3 +70,24 @@ def _accepts(option: str, value: Any) -> bool:
 def padded_size(count: int, least: int = 4096) -> int:
     """A power of two with room for `count`, so that a new size seldom compiles anew."""
     return max(1 << (count - 1).bit_length(), least)
+
+
+def padded(values: Any, size: int, axis: int = 0) -> np.ndarray:
+    """`values` with their last entry along `axis` repeated up to `size`."""
+    array: np.ndarray = np.asarray(values)
+    return array if array.shape[axis] == size else array.take(np.arange(size), axis, mode="clip")
+
+
+def in_chunks(
+    function: Function, size: int, *arrays: Any, axis: int = 0, result_axis: int = 0
+) -> np.ndarray:
+    """`function(*arrays)` on `size` entries at a time, so that it compiles for one shape only."""
+    count, before = np.shape(arrays[0])[axis], (slice(None),) * (axis % np.ndim(arrays[0]))
+    if count == size:
+        return np.asarray(function(*arrays))
+    parts = [
+        function(*(padded(x[*before, start : start + size], size, axis) for x in arrays))
+        for start in range(0, count, size)
+    ]
+    whole = np.concatenate(parts, result_axis) if len(parts) > 1 else np.asarray(parts[0])
+    return whole[*(slice(None),) * (result_axis % whole.ndim), :count]

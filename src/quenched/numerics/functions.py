@@ -2,18 +2,22 @@
 
 import functools
 import hashlib
+import pickle
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from quenched.numerics.compilation import padded_size
+from quenched.numerics.compilation import in_chunks, padded_size
 from quenched.numerics.precision import float64
+from quenched.numerics.proximal import slope_and_curvature
 from quenched.support.checks import Floats
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -120,15 +124,27 @@ def stage_scalar(role: str, function: AnyFunction) -> Staged:
 
 
 @float64
-def evaluate(function: Staged, *rows: Any) -> Floats:
+def evaluate(function: AnyFunction, *rows: Any) -> Floats:
     """`function` on each row of its arguments, in double precision, as a NumPy array."""
-    count = len(rows[0])
-    padding = padded_size(count) - count
-    padded = [
-        np.pad(np.asarray(row, float), [(0, padding)] + [(0, 0)] * (np.ndim(row) - 1))
-        for row in rows
-    ]
-    return np.asarray(_map_rows(function, *padded))[:count]
+    rows = tuple(np.asarray(row, float) for row in rows)
+    if not len(rows[0]):
+        return evaluate(function, *(np.zeros((1, *row.shape[1:])) for row in rows))[:0]
+    return in_chunks(functools.partial(_map_rows, function), padded_size(len(rows[0])), *rows)
+
+
+@float64
+def along(
+    function: AnyFunction, origin: Floats, axis: Floats, rest: tuple[Floats, ...], t: Floats
+) -> Floats:
+    """`function(origin + t·axis, *rest)` and its first two derivatives in t."""
+    derivatives = functools.partial(_derivatives, function, origin, axis, rest)
+    return in_chunks(derivatives, 512, t, result_axis=1)
+
+
+@jax.jit
+def _derivatives(function: Staged, origin: Any, axis: Any, rest: Any, t: jax.Array) -> jax.Array:
+    line: AnyFunction = jax.vmap(lambda t: jnp.asarray(function(origin + t * axis, *rest), float))
+    return jnp.stack([line(t), *slope_and_curvature(line, t)])
 
 
 @jax.jit
@@ -155,7 +171,26 @@ def _trace(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> 
         digest.update(re.sub(r"0x[0-9a-f]+", "", str(closed)).encode())
         for constant in _constants(closed):
             digest.update(np.asarray(constant).tobytes())
+    if "callback" in str(traced[0]):
+        digest.update(_behind_callbacks(function, call, shapes, keywords))
     return Program(digest.hexdigest()[:16], tuple(traced[0].out_avals[0].shape), function)
+
+
+def _behind_callbacks(
+    function: AnyFunction, call: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]
+) -> bytes:
+    """A trace does not show what a callback runs, so take the Python code and a few values."""
+    rng = np.random.default_rng(0)
+    values = [
+        call([jnp.asarray(scale * rng.standard_normal(shape)) for shape in shapes], parameters)
+        for parameters in [dict.fromkeys(keywords, 1.0)]
+        for scale in np.geomspace(0.1, 10, 8)
+    ]
+    try:
+        code = bytes(cloudpickle.dumps(function))
+    except (TypeError, pickle.PicklingError):
+        code = uuid.uuid4().bytes
+    return code + np.asarray(values).tobytes()
 
 
 def _check_indices(function: AnyFunction, shapes: Shapes, keywords: tuple[str, ...]) -> None:

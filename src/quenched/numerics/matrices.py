@@ -26,6 +26,16 @@ def inverse_root(matrix: Floats) -> Floats:
     return on_eigenvalues(lambda values: values**-0.5, matrix)
 
 
+def on_span(projector: Floats, matrix: Floats) -> float:
+    """The mean eigenvalue of a covariance within a subspace.
+
+    What is left of the other directions by rounding counts as zero, since a root would magnify it.
+    """
+    total = float(np.sum(projector * matrix))
+    rounding = 4 * np.finfo(float).eps * float(np.sum(np.abs(projector * matrix)))
+    return total / float(np.trace(projector)) if total > rounding else 0.0
+
+
 def rows_near_axes(projector: Floats, noise: float = 0.0) -> Floats:
     """Orthonormal rows that span the range, near the coordinate axes and in their order.
 

@@ -10,7 +10,7 @@ from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 
 
-def cloud(
+def _one_set(
     rng: np.random.Generator, directions: int, count: int, widening: float = 1.3
 ) -> tuple[Floats, Floats, Floats]:
     """(direction, point) positions, their weights, and a spare uniform number for each.
@@ -31,8 +31,8 @@ def cloud(
 def normal_points(
     directions: int, count: int, copies: int, widening: float = 1.3
 ) -> tuple[Floats, Floats, Floats]:
-    """Independent clouds along a first axis. The seed is fixed, as in any quadrature rule."""
+    """Independent sets along a first axis. The seed is fixed, as in any quadrature rule."""
     rng = np.random.default_rng([directions, count, copies])
-    drawn = [cloud(rng, directions, count, widening) for _ in range(copies)]
+    drawn = [_one_set(rng, directions, count, widening) for _ in range(copies)]
     points, weights, spare = (np.array(part) for part in zip(*drawn, strict=True))
     return points, weights, spare

@@ -87,3 +87,27 @@ def wide_normals(uniforms: Floats, widening: float = 1.0) -> tuple[Floats, Float
     normals = ndtri(uniforms)
     weights = np.exp(-(scale**2 - 1) * np.sum(normals**2, axis=0) / 2)
     return scale * normals, weights / weights.sum()
+
+
+def split_uniform(uniform: Floats, weights: Floats) -> tuple[np.ndarray, Floats]:
+    """The component that each uniform number picks, and a fresh uniform from what is left."""
+    ends = np.cumsum(weights) / np.sum(weights)
+    index = np.minimum(np.searchsorted(ends, uniform, side="right"), np.flatnonzero(weights)[-1])
+    return index, np.clip(1 - (ends[index] - uniform) / weights[index], 1e-16, 1 - 1e-16)
+
+
+def favoured(weights: Floats, sizes: Floats) -> Floats:
+    """How often to sample components of these mean squares, so that none that matters is missed."""
+    energies = weights * sizes
+    shares = np.maximum(weights, energies / (2 * energies.sum() + 1e-300))
+    shares = np.maximum(shares, (weights > 0) / (16 * len(weights)))
+    return np.asarray(shares / shares.sum())
+
+
+def favour_rare(uniforms: Floats, weights: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """Uniforms that `split_uniform` sends to each component as `favoured` says, and weights."""
+    weights = weights / weights.sum()
+    shares = favoured(weights, sizes)
+    index, within = split_uniform(uniforms, shares)
+    moved = np.cumsum(weights)[index] - weights[index] * (1 - within)
+    return moved, weights[index] / shares[index]

@@ -4,21 +4,29 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from quenched.numerics.gaussians import argmax_disagreement, hazard, safe_log
+from quenched.numerics.matrices import on_span
 from quenched.posterior.channel import Channel, Moments, Observed
 from quenched.posterior.labels import LabelLaw
 from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError
 
 
 class Argmax(Channel):
-    def __init__(self, gram: Floats, law: LabelLaw) -> None:
-        self.gram, self.law, self.classes = gram, law, len(gram)
+    def __init__(self, gram: Floats, law: LabelLaw, flip: float) -> None:
+        self.gram, self.law, self.flip, self.classes = gram, law, flip, len(gram)
         self.plane = np.eye(self.classes) - 1 / self.classes
-        self.stray = law.flip / (self.classes - 1)
+        self.stray = flip / (self.classes - 1)
         """P(label | z) = stray + contrast·[label = argmax z]"""
-        self.contrast = 1 - law.flip - self.stray
+        self.contrast = 1 - flip - self.stray
 
     def on_plane(self, matrix: Floats) -> float:
-        return float(np.sum(self.plane * matrix)) / (self.classes - 1)
+        return on_span(self.plane, matrix)
+
+    def check_overlap(self, overlap: Floats) -> None:
+        if not np.allclose(self.plane @ overlap @ self.plane, self.on_plane(overlap) * self.plane):
+            raise UnsupportedError(
+                "For the argmax link the overlap must treat the classes alike. Pass one number."
+            )
 
     def observe(self, labels: Floats) -> Observed:
         # Row i lists the classes starting from sample i's own.
@@ -70,7 +78,7 @@ class Argmax(Channel):
         return log_evidence, pushes @ to_fields, excess
 
     def error(self, q: Floats, variance: Floats) -> float:
-        angle = np.arctan2(*np.sqrt(np.maximum([self.on_plane(variance), self.on_plane(q)], 0)))
+        angle = np.arctan2(*np.sqrt([self.on_plane(variance), self.on_plane(q)]))
         # With negative contrast the best guess is the least likely winner.
         missed = argmax_disagreement(self.classes, angle if self.contrast >= 0 else np.pi - angle)
         return float(1 - self.stray - self.contrast * (1 - missed))

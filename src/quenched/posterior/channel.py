@@ -25,6 +25,9 @@ Observed = Callable[[Floats, Floats], Moments]
 class Channel:
     gram: Floats
     """W*ᵀW*/d, which is q + V."""
+    input_variance = 1.0
+    spike = 0.0
+    """How much more the inputs vary along the teacher than elsewhere, in proportion."""
     resolution = 1e-9
     """The relative change of the weights below which the moments are only numerical noise."""
 
@@ -34,6 +37,9 @@ class Channel:
     def error(self, q: Floats, variance: Floats) -> float:
         """The test error of the best prediction from ω ~ N(0, q), when z is N(ω, variance)."""
         raise NotImplementedError
+
+    def check_overlap(self, overlap: Floats) -> None:
+        """Raise if message passing cannot start from this matrix."""
 
     def precision(self, moments: Moments, variance: Floats) -> Floats:
         """One sample's share of the precision with which the weights are measured."""

@@ -1,28 +1,22 @@
 """The channel of each kind of data, built once."""
 
-import json
-from collections import OrderedDict
-from threading import Lock
+import functools
 
 import numpy as np
 
 from quenched.model.noun import require_single_numbers
 from quenched.model.source import Data
-from quenched.model.teacher import Teacher
 from quenched.posterior.argmax import Argmax
 from quenched.posterior.channel import Channel
 from quenched.posterior.clusters import ClusterChannel
 from quenched.posterior.labels import law_of
 from quenched.posterior.multi_index import MAX_DIRECTIONS, MultiIndex
 from quenched.posterior.single_index import SingleIndex
-from quenched.results.description import describe
+from quenched.probes.symmetry import is_argmax
 from quenched.support import checks
 from quenched.support.errors import UnsupportedError
 
 MAX_ROW_COMPONENTS = 216
-_REMEMBERED = 32
-_built: OrderedDict[str, Channel] = OrderedDict()
-_lock = Lock()
 
 
 def channel_of(data: Data, verb: str) -> Channel:
@@ -34,41 +28,29 @@ def channel_of(data: Data, verb: str) -> Channel:
             f"{verb} needs isotropic inputs, with no spectrum or random features. "
             "Use the plain Teacher, or theory.erm for these data."
         )
-    key = json.dumps(describe(data))
-    with _lock:
-        if key not in _built:
-            _built[key] = _build(data, verb)
-        _built.move_to_end(key)
-        if len(_built) > _REMEMBERED:
-            _built.popitem(last=False)
-        return _built[key]
+    return _channel(data.staged())
 
 
-def _build(data: Data, verb: str) -> Channel:
+@functools.lru_cache(maxsize=32)
+def _channel(data: Data) -> Channel:
     weights, means, variances = data.prior.components()
     if np.ptp(means[weights > 0]) == 0 and not variances[weights > 0].any():
         raise UnsupportedError("The prior has one value, so there is nothing to infer.")
-    if classes := data.classes():
-        return ClusterChannel(data.gram(), classes, data.input_variance)
-    assert isinstance(data, Teacher)
-    law, r = law_of(data), data.directions
-    if r == 1 and not (law.noise_kind == "logit" and data.label_shape):
-        return SingleIndex(data, law)
-    symmetric = law.noise_kind == "flip" and data.label_shape == (r,) and _is_argmax(data)
+    if (labels := data.cluster_labels()) is not None:
+        return ClusterChannel(data.gram(), *data.along_one_axis(), labels)
+    teacher = data.teacher_side()
+    law, r, flip = law_of(teacher), data.directions, teacher.label_noise.even_flips()
+    if r == 1 and not (teacher.link_kind == "real" and data.label_shape):
+        return SingleIndex(teacher, law)
+    symmetric = flip is not None and is_argmax(teacher)
     if r > MAX_DIRECTIONS and not (symmetric and len(weights) == 1):
         raise UnsupportedError(
-            f"{verb} handles up to {MAX_DIRECTIONS} teacher directions, got {r}. Only the argmax "
-            "link with a Gaussian prior, and no noise or noise.Flip, may have more."
+            f"Bayes-optimal inference handles up to {MAX_DIRECTIONS} teacher directions, got {r}. "
+            "Only argmax with a Gaussian prior, and no noise or noise.Flip, may have more."
         )
     if len(weights) ** r > MAX_ROW_COMPONENTS:
         raise UnsupportedError(
             f"A prior with {len(weights)} values gives {len(weights) ** r} possible rows of W*, "
             f"and the limit is {MAX_ROW_COMPONENTS}. Use fewer values or directions."
         )
-    return Argmax(data.gram(), law) if symmetric else MultiIndex(data, law)
-
-
-def _is_argmax(data: Teacher) -> bool:
-    fields = np.random.default_rng(0).standard_normal((2**15, data.directions))
-    fields *= np.geomspace(0.01, 3, len(fields))[:, None] * data.prior.second_moment**0.5
-    return bool((data.clean_label(fields).argmax(axis=1) == fields.argmax(axis=1)).all())
+    return Argmax(data.gram(), law, flip or 0.0) if symmetric else MultiIndex(teacher, law)

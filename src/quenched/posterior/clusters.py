@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr
 
-from quenched.model.source import Classes
 from quenched.numerics.gaussians import mix, safe_log
 from quenched.posterior.channel import Channel, Moments, Observed
 from quenched.support.checks import Floats
@@ -13,13 +12,18 @@ from quenched.support.checks import Floats
 class ClusterChannel(Channel):
     """Here ω = x·ŵ/√d is N(c·q, Δ·q), and the score is E[c]/Δ."""
 
-    def __init__(self, gram: Floats, classes: Classes, variance: float) -> None:
-        self.gram, self.variance = gram, variance
-        self.weights, self.centres, self.labels = classes[0], classes[1][:, 0], classes[2]
+    def __init__(
+        self, gram: Floats, shares: Floats, centres: Floats, variance: float, labels: Floats
+    ) -> None:
+        self.gram, self.weights, self.centres, self.labels = gram, shares, centres, labels
+        self.input_variance, self.spike = (
+            variance,
+            float(shares @ centres**2 * gram.item() / variance),
+        )
 
     def _logs(self, omega: Floats, q: float) -> Floats:
         centres = self.centres[:, None]
-        logs = (centres * omega - centres**2 * q / 2) / self.variance
+        logs = (centres * omega - centres**2 * q / 2) / self.input_variance
         return np.asarray(np.log(self.weights)[:, None] + logs)
 
     def observe(self, labels: Floats) -> Observed:
@@ -30,19 +34,23 @@ class ClusterChannel(Channel):
         def moments(omega: Floats, variance: Floats) -> Moments:
             q = max(float((self.gram - variance)[0, 0]), 0.0)
             logs = self._logs(omega[:, 0], q) + safe_log(1.0 * allowed)
-            logs, mean, spread = mix((logs, self.centres[:, None] / self.variance, np.zeros(1)))
+            logs, mean, spread = mix(
+                (logs, self.centres[:, None] / self.input_variance, np.zeros(1))
+            )
             return Moments(logs, mean[:, None], spread[:, None, None])
 
         return moments
 
     def precision(self, moments: Moments, variance: Floats) -> Floats:
-        return np.asarray(self.variance * moments.score.T @ moments.score / len(moments.score))
+        return np.asarray(
+            self.input_variance * moments.score.T @ moments.score / len(moments.score)
+        )
 
     def error(self, q: Floats, variance: Floats) -> float:
         known, positive = float(q[0, 0]), self.labels > 0
         if known < 1e-14:
             return float(min(self.weights @ positive, self.weights @ ~positive))
-        width = np.sqrt(self.variance * known)
+        width = np.sqrt(self.input_variance * known)
 
         def log_odds(omega: Floats) -> Floats:
             logs = self._logs(np.atleast_1d(omega), known)

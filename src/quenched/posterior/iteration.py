@@ -97,10 +97,10 @@ def _until_divergence(
         ) + data.prior.mean * precision.sum(0)
     level, kept = least, least if adaptive else 0.0
     while True:
-        omega = multiply(rows, weights) - data.input_variance * score @ variance
+        omega = multiply(rows, weights) - channel.input_variance * score @ variance
         floored = at_least(floor, variance)
         moments = observed(omega, floored)
-        reaction = data.input_variance * n / d * moments.slope.mean(axis=0)
+        reaction = channel.input_variance * n / d * moments.slope.mean(axis=0)
         new_fields = multiply(rows.T, moments.score) - weights @ reaction
         new_precision = _positive(n / d * channel.precision(moments, floored), floored)
         score = kept * score + (1 - kept) * moments.score

@@ -1,7 +1,7 @@
 """Posterior sums for a real label of several fields, however small its noise.
 
-In the whitened field u there are two kinds of points: a Gaussian cloud, and the places where
-lines along each axis cross the surface link = label − ε, with ε drawn from the noise. The cloud
+In the whitened field u there are two kinds of points: scattered Gaussian ones, and where
+lines along each axis cross the surface link = label − ε, with ε drawn from the noise. The first
 suits wide noise and the crossings narrow noise or none. They are weighted by multiple importance
 sampling with the power heuristic (Veach and Guibas), which also mutes lines that graze the surface.
 """
@@ -48,19 +48,19 @@ def level_set_sums(
                 found.append(lines * jnp.abs(slope) * jnp.exp(u[k] ** 2 / 2 + LOG_ROOT_TWO_PI))
             return found
 
-        def cloud_rate(u: list[Array]) -> Array:
+        def point_rate(u: list[Array]) -> Array:
             norms = sum(part**2 for part in u)
             return points.shape[-1] * jnp.exp(norms * (1 - WIDENING**-2) / 2) / WIDENING**r
 
-        cloud = list(points[copy])
-        clean = link(cloud)
-        weights = jnp.where(on_plateau & (clean == labels), 1 / cloud_rate(cloud), 0)
-        if law.has_density:
+        scattered = list(points[copy])
+        clean = link(scattered)
+        weights = jnp.where(on_plateau & (clean == labels), 1 / point_rate(scattered), 0)
+        if law.added.spread_out:
             likelihood = jnp.exp(law.log_likelihood(labels, clean))
-            own = cloud_rate(cloud)
-            total = own**2 + sum((likelihood * rate) ** 2 for rate in rates(cloud))
+            own = point_rate(scattered)
+            total = own**2 + sum((likelihood * rate) ** 2 for rate in rates(scattered))
             weights = jnp.where(on_plateau, weights, likelihood * own / total)
-        sums = _sums(weights, cloud)
+        sums = _sums(weights, scattered)
         across, noise = list(rule[0][copy]), rule[1][copy]
         for k in range(r if lines else 0):
 
@@ -70,9 +70,9 @@ def level_set_sums(
             t, valid = _crossings(lambda t: link(along(t)) + noise - labels, lines)
             at = rates(along(t))
             total = sum(rate**2 for rate in at) + jnp.zeros_like(t)
-            if law.has_density:
+            if law.added.spread_out:
                 likelihood = jnp.exp(law.log_likelihood(noise, jnp.zeros_like(noise)))
-                total += jnp.where(noise == 0, 0, (cloud_rate(along(t)) / likelihood) ** 2)
+                total += jnp.where(noise == 0, 0, (point_rate(along(t)) / likelihood) ** 2)
             weights = jnp.where(valid & ~on_plateau & (total > 0), at[k] / total, 0)
             sums += _sums(weights, along(t)).sum(axis=0)
         return sums

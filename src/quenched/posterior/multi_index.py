@@ -9,10 +9,8 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
-from quenched.averages.label_noise import added_noise
-from quenched.model import noise
-from quenched.model.teacher import Teacher
-from quenched.numerics.compilation import fused_jit
+from quenched.model.linked import LinkedData
+from quenched.numerics.compilation import fused_jit, padded
 from quenched.numerics.gaussians import safe_log
 from quenched.numerics.matrices import inverse_root, on_eigenvalues, square_root
 from quenched.numerics.normal_points import normal_points
@@ -30,22 +28,22 @@ _COPIES = 16
 class MultiIndex(Channel):
     resolution = 2e-2
 
-    def __init__(self, data: Teacher, law: LabelLaw) -> None:
+    def __init__(self, data: LinkedData, law: LabelLaw) -> None:
         self.gram, self.directions = data.gram(), data.directions
         probe = square_root(self.gram) @ (1.5 * normal_points(self.directions, 2**14, 1)[0][0])
         outputs = np.asarray(clean_outputs(law, probe))
         self.law = law.with_values(outputs)
         self.discrete = len(self.law.values) > 0
         self.real = data.label_kind == "real"
-        self.noise = data.noise if isinstance(data.noise, noise.AddedNoise) else None
-        self.noise_variance = added_noise(data).variance
+        self.noise = data.label_noise
+        self.noise_variance = data.added_variance
         values, counts = np.unique(outputs, return_counts=True)
         self.plateaus = values[counts > 12]
         """Outputs that the link takes with a probability, not a density."""
         self.stepped = bool(np.isin(outputs, self.plateaus).mean() > 0.999)
 
     def sample_noise(self, uniforms: Floats) -> Floats:
-        return self.noise.sample(uniforms) if self.noise else np.zeros_like(uniforms)
+        return self.noise.apply(0 * uniforms, uniforms)
 
     def observe(self, labels: Floats) -> Observed:
         count, r = len(labels), self.directions
@@ -59,14 +57,13 @@ class MultiIndex(Channel):
             rng, lines = np.random.default_rng(0), 0 if self.stepped else 16 << (r - 1)
             across = np.array([sobol(rng, r, max(lines, 2)) for _ in range(_COPIES)])[..., :lines]
             rule = ndtri(across[:, 1:]), self.sample_noise(across[:, 0])
-            needed = self.law.has_density or len(self.plateaus)
+            needed = self.law.added.spread_out or len(self.plateaus)
             points = normal_points(r, 128 << r if needed else 8, _COPIES, WIDENING)[0]
             sums_of = partial(level_set_sums, self.law, points, rule)
-            on_plateau = np.isin(labels, self.plateaus) * float(self.law.exact_share > 0)
+            on_plateau = np.isin(labels, self.plateaus) * float(self.law.added.exact_share > 0)
 
         def moments(omega: Floats, variance: Floats) -> Moments:
-            table = np.zeros((-(-count // _BLOCK) * _BLOCK, r + 2))
-            table[:count] = np.c_[labels, on_plateau, omega]
+            table = padded(np.c_[labels, on_plateau, omega], count + -count % _BLOCK)
             blocks = table.reshape(-1, _BLOCK, r + 2).swapaxes(1, 2)
             sums = np.asarray(sums_of(blocks, square_root(variance))).reshape(-1, 1 + r + r * r)
             mass, one, two = np.split(sums[:count], [1, 1 + r], axis=1)
@@ -91,7 +88,7 @@ class MultiIndex(Channel):
         return np.asarray(slope + unknown @ (squares - slope) @ unknown)
 
     def error(self, q: Floats, variance: Floats) -> float:
-        # Squared errors have heavier tails than error rates, and need a larger inner cloud.
+        # Squared errors have heavier tails than error rates, and need a larger inner set.
         outer, inner, widening = (4096, 512, 1.3) if self.discrete else (2048, 2048, 1.5)
         means, weights, _ = normal_points(self.directions, outer, 1, widening)
         omega = (square_root(q) @ means[0]).reshape(self.directions, -1, _BLOCK).swapaxes(0, 1)

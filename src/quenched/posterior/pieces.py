@@ -1,6 +1,7 @@
 """A link of one field, cut at its jumps, kinks and turning points into monotone pieces."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from quenched.numerics.breaks import trace
+from quenched.numerics.compilation import in_chunks
 from quenched.posterior.labels import LabelLaw
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
@@ -15,16 +18,14 @@ from quenched.support.errors import UnsupportedError
 MAX_PIECES = 64
 REACH = 10.0
 """The link is examined within this many standard deviations of the field."""
-_CELLS = 8191
+_CELLS = 1023
 _BATCH = 8192
 
 
 def values_and_slopes(law: LabelLaw, z: Floats) -> tuple[Floats, Floats]:
-    """In batches of one size, so that nothing compiles twice."""
-    padded = np.zeros(-(-max(z.size, 1) // _BATCH) * _BATCH)
-    padded[: z.size] = z.ravel()
-    both = np.hstack([_value_and_slope(law, batch) for batch in padded.reshape(-1, _BATCH)])
-    return both[0, : z.size].reshape(z.shape), both[1, : z.size].reshape(z.shape)
+    points = z.ravel() if z.size else np.zeros(1)
+    both = in_chunks(partial(_value_and_slope, law), _BATCH, points, result_axis=1)[:, : z.size]
+    return both[0].reshape(z.shape), both[1].reshape(z.shape)
 
 
 @jax.jit
@@ -81,10 +82,9 @@ def cut(law: LabelLaw, scale: float) -> list[Piece]:
     """The pieces, from left to right, for a field whose standard deviation is `scale`."""
     # The offset keeps round numbers, where links tend to break, off the grid.
     grid = scale * (np.linspace(-REACH, REACH, _CELLS + 1) + 3.183e-4)
-    samples = np.stack([grid, *values_and_slopes(law, grid)])
-    if not np.isfinite(samples).all():
+    if not np.isfinite(values_and_slopes(law, grid)).all():
         raise UnsupportedError(f"The link must be finite for |z| up to {grid[-1]:.3g}.")
-    lefts, rights = _breaks(law, samples)
+    lefts, rights = _breaks(law, grid)
     if len(lefts) >= MAX_PIECES:
         raise UnsupportedError(
             f"The link has {len(lefts) + 1} monotone pieces within {REACH:g} standard deviations "
@@ -117,28 +117,20 @@ def _trend(values: Any, slopes: Any) -> Any:
     return np.where(np.abs(slopes) <= 1e-11 * np.abs(values), 0, np.sign(slopes))
 
 
-def _roughness(left: Floats, right: Floats, cell: float) -> Floats:
-    """How far an interval is from one smooth monotone arc. Rows are z, value and slope."""
-    width, rise, bend = right - left
-    jump = np.abs(rise - width * (left[2] + right[2]) / 2)
-    turn = _trend(*left[1:]) != _trend(*right[1:])
-    return np.asarray(jump + cell * np.abs(bend) + 1e100 * turn)
-
-
-def _breaks(law: LabelLaw, samples: Floats) -> tuple[Floats, Floats]:
-    """A point just left of each break, and one just right of it."""
-    cell = samples[0, 1] - samples[0, 0]
-    rough = _roughness(samples[:, :-1], samples[:, 1:], cell)
-    padded = np.pad(rough, 1, mode="edge")
-    rounding = 1e-10 * (np.abs(samples[1, 1:]) + np.abs(samples[2, 1:]))
-    suspect = np.flatnonzero(rough > 1.5 * np.minimum(padded[:-2], padded[2:]) + rounding)
-    left, right = samples[:, suspect], samples[:, suspect + 1]
-    for _ in range(50 if len(suspect) else 0):
-        z = (left[0] + right[0]) / 2
-        middle = np.stack([z, *values_and_slopes(law, z)])
-        first = _roughness(left, middle, cell) >= _roughness(middle, right, cell)
-        left, right = np.where(first, left, middle), np.where(first, middle, right)
-    real = _roughness(left, right, cell) > 1e-3 * rough[suspect] + rounding[suspect]
+def _breaks(law: LabelLaw, grid: Floats) -> tuple[Floats, Floats]:
+    """A point just left of each jump, corner or turning point, and one just right of it."""
+    link = trace(partial(values_and_slopes, law), grid)
+    trends = _trend(link.value, link.derivative)
+    turns = (trends[1:] != trends[:-1]) & ~link.jumps
+    gaps = np.flatnonzero(link.jumps | link.corners | turns)
+    left, right = link.x[gaps], link.x[gaps + 1]
+    for _ in range(50 if turns.any() else 0):
+        middle = (left + right) / 2
+        before = _trend(*values_and_slopes(law, middle)) == trends[gaps]
+        left = np.where(turns[gaps] & before, middle, left)
+        right = np.where(turns[gaps] & ~before, middle, right)
     # A step back from the break avoids an isolated value there, such as sign(0) = 0.
-    margin = 1e-15 * np.abs(left[0, real]) + 1e-14 * cell
-    return left[0, real] - margin, right[0, real] + margin
+    margin = 1e-15 * np.abs(left) + 1e-17 * np.ptp(grid)
+    left, right = left - margin, right + margin
+    apart = np.r_[True, left[1:] - right[:-1] > 1e-9 * np.ptp(grid), True][: len(left) + 1]
+    return left[apart[:-1]], right[apart[1:]]

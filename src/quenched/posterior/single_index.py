@@ -1,16 +1,18 @@
 """The posterior of one field, for any link that `pieces.cut` can take apart."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.averages.label_noise import added_noise
-from quenched.model.teacher import Teacher
+from quenched.model.linked import LinkedData
+from quenched.numerics.compilation import in_chunks
 from quenched.numerics.gaussians import LOG_ROOT_TWO_PI, Terms, log_normal, mix, safe_log, truncated
 from quenched.numerics.panels import around, growing, legendre, panel_rule, row_panels, row_rules
 from quenched.posterior.channel import Channel, Moments, Observed
-from quenched.posterior.labels import LabelLaw, noise_edges
+from quenched.posterior.labels import LabelLaw
 from quenched.posterior.pieces import cut, values_and_slopes
 from quenched.support.checks import Floats
 
@@ -21,7 +23,7 @@ _PANELS_PER_CALL = 8192
 
 
 class SingleIndex(Channel):
-    def __init__(self, data: Teacher, law: LabelLaw) -> None:
+    def __init__(self, data: LinkedData, law: LabelLaw) -> None:
         self.gram = data.gram()
         self.scale = float(np.sqrt(self.gram[0, 0]))
         self.pieces = cut(law, self.scale)
@@ -30,14 +32,15 @@ class SingleIndex(Channel):
         self.plateaus = np.array([piece.intercept for piece in self.flats])
         self.law = law if self.slopes else law.with_values(self.plateaus)
         self.breaks = np.array([piece.low for piece in self.pieces[1:]])
-        self.noise_edges = noise_edges(data, law)
-        self.noise_variance = added_noise(data).variance
+        self.noise_edges = law.gentle_between()
+        self.noise_variance = data.added_variance
         self.real = data.label_kind == "real"
-        self.closed_form = len(law.weights) > 0 and all(p.slope for p in self.slopes)
+        self.closed_form = len(law.added.weights) > 0 and all(p.slope for p in self.slopes)
         self.features = self.breaks
         """Fields near which the law of the label changes abruptly."""
-        if law.noise_kind == "logit":
-            crossings = [piece.near(np.zeros(1)) for piece in self.slopes]
+        if law.noise is not None and self.slopes:
+            middle = np.median(self.noise_edges, keepdims=True)
+            crossings = [piece.near(middle) for piece in self.slopes]
             self.features = np.concatenate([self.breaks, *crossings])
         if len(self.law.values):
             self._plateau_logs = safe_log(_chances(self.law, self.plateaus))
@@ -56,7 +59,7 @@ class SingleIndex(Channel):
 
     def roots(self, labels: Floats) -> list[tuple[Floats, Floats]]:
         """Each sloping piece's preimage of the labels, if labels can be free of noise."""
-        if not self.law.exact_share:
+        if not self.law.added.exact_share:
             return []
         return [piece.roots(self.law, labels) for piece in self.slopes]
 
@@ -65,9 +68,9 @@ class SingleIndex(Channel):
     ) -> Terms:
         """ln Z, and the mean and variance of (z − ω)/√v."""
         terms = self.noisy_terms(labels, omega, v)
-        if not self.law.exact_share:
+        if not self.law.added.exact_share:
             return mix(stack(terms))
-        log_share = np.log(self.law.exact_share)
+        log_share = np.log(self.law.added.exact_share)
         for z, log_jacobian in roots:
             logs = log_share + log_jacobian + log_normal(z - omega, v)
             terms.append((logs, (z - omega) / v**0.5, np.zeros_like(z)))
@@ -96,7 +99,7 @@ class SingleIndex(Channel):
         if not self.closed_form:
             return [self._by_quadrature(labels, omega, v)] if len(self.noise_edges) else []
         terms = []
-        for weight, noise in zip(law.weights, law.variances, strict=True):
+        for weight, noise in zip(law.added.weights, law.added.variances, strict=True):
             for piece in self.pieces:
                 slope = piece.slope or 0.0
                 gap, total = labels - piece.intercept - slope * omega, slope**2 * v + noise
@@ -111,14 +114,13 @@ class SingleIndex(Channel):
 
     def _by_quadrature(self, labels: Floats, omega: Floats, v: float) -> Terms:
         """Panels follow both the Gaussian and the likelihood, whichever is narrower."""
-        levels = (labels if self.law.has_density else 0 * labels)[:, None] - self.noise_edges
+        levels = np.tile(self.noise_edges, (len(labels), 1))
+        levels = labels[:, None] - levels if self.law.added.spread_out else levels
         fields = [np.tile(self.breaks, (len(labels), 1)), *(p.near(levels) for p in self.slopes)]
         rows, starts, widths = row_panels(self._edges(np.hstack(fields), omega, v))
-        table = np.zeros((4, -(-len(rows) // _PANELS_PER_CALL) * _PANELS_PER_CALL))
-        table[:, : len(rows)] = labels[rows], omega[rows], starts, widths
-        batches = np.split(table, table.shape[1] // _PANELS_PER_CALL, axis=1)
-        law = jax.device_put(self.law)
-        sums = np.hstack([_panel_sums(law, batch, v**0.5) for batch in batches])[:, : len(rows)]
+        table = np.array([labels[rows], omega[rows], starts, widths])
+        of_panels = partial(_panel_sums, jax.device_put(self.law), spread=v**0.5)
+        sums = in_chunks(of_panels, _PANELS_PER_CALL, table, axis=1, result_axis=1)
         first = np.flatnonzero(np.r_[True, np.diff(rows)])
         top = np.maximum.reduceat(sums[0], first)
         mass, one, two = np.add.reduceat(sums[1:] * np.exp(sums[0] - top[rows]), first, axis=1)

@@ -41,7 +41,7 @@ def estimate(
     """
     (n, d), r = rows.shape, data.directions
     root, rng = square_root(channel.gram), np.random.default_rng(0)
-    guesses = _guesses(data, rows, root, observed, rng)
+    guesses = _guesses(channel, rows, root, observed, rng)
     chosen = _spanning(sorted(guesses, key=lambda guess: -guess.overlap), r)
     total, weights, echo = np.zeros((d, r)), np.zeros((d, r)), np.zeros((n, r))
     for guess in chosen:
@@ -54,15 +54,15 @@ def estimate(
     total += rng.standard_normal((d, r)) @ missing
     variance = root @ at_least(0.05, np.eye(r) - weights.T @ weights / d) @ root
     start = Start(
-        weights @ root, variance, echo @ root @ np.linalg.inv(variance) / data.input_variance
+        weights @ root, variance, echo @ root @ np.linalg.inv(variance) / channel.input_variance
     )
     return total * np.sqrt(d) / np.linalg.norm(total, axis=0), start
 
 
 def _guesses(
-    data: Data, rows: Floats, root: Floats, observed: Observed, rng: np.random.Generator
+    channel: Channel, rows: Floats, root: Floats, observed: Observed, rng: np.random.Generator
 ) -> list[_Guess]:
-    (n, d), r, delta = rows.shape, data.directions, data.input_variance
+    (n, d), r, delta = rows.shape, len(root), channel.input_variance
     moments = observed(np.zeros((n, r)), root @ root)
     score = moments.score @ root
     excess = delta * (root @ moments.slope @ root + score[:, :, None] * score[:, None, :])

@@ -1,20 +1,17 @@
 """What a loss looks like along lines: whether it is convex, and where it has kinks."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
+from quenched.averages.fresh_samples import probe_causes
+from quenched.model.problem import Problem
 from quenched.model.source import Data
 from quenched.numerics.breaks import Trace, trace
-from quenched.numerics.functions import Staged, evaluate
-from quenched.numerics.proximal import slope_and_curvature
-from quenched.numerics.sobol import sobol
+from quenched.numerics.functions import Staged, along, evaluate
 from quenched.support.checks import Floats
 
-_CHUNK = 512
 _HUGE = 1e30
 # The grid is uneven about zero, where automatic derivatives of |z| and max(z, 0) are arbitrary.
 _GRID = 1e-2 * np.sinh(np.linspace(-46.1, 46.3, 256))
@@ -35,24 +32,6 @@ class Shape(NamedTuple):
     """Whether the curvature is continuous too."""
 
 
-@jax.jit
-def _derivatives(function: Staged, origin: Array, axis: Array, rest: Array, t: Array) -> Array:
-    def value(t: Array) -> Array:
-        return jax.numpy.asarray(function(origin + t * axis, *rest), float)
-
-    line = jax.vmap(value)
-    return jax.numpy.stack([line(t), *slope_and_curvature(line, t)])
-
-
-def along(
-    function: Staged, origin: Floats, axis: Floats, rest: tuple[Floats, ...], t: Floats
-) -> Floats:
-    """`function(origin + t·axis, *rest)` and its first two derivatives in t."""
-    padded = np.resize(t, (-(-len(t) // _CHUNK), _CHUNK))
-    parts = [np.asarray(_derivatives(function, origin, axis, rest, chunk)) for chunk in padded]
-    return np.concatenate(parts, axis=1)[:, : len(t)]
-
-
 @functools.lru_cache(maxsize=256)
 def profile(loss: Staged, label: float) -> Profile:
     """A loss of one output, at one label."""
@@ -60,7 +39,7 @@ def profile(loss: Staged, label: float) -> Profile:
 
 
 @np.errstate(all="ignore")
-def _profile(loss: Staged, origin: Floats, axis: Floats, label: Floats, grid: Floats) -> Profile:
+def _profile(loss: Any, origin: Floats, axis: Floats, label: Floats, grid: Floats) -> Profile:
     def slopes(t: Floats) -> tuple[Floats, Floats]:
         _, slope, curvature = along(loss, origin, axis, (label,), t)
         return slope, curvature
@@ -93,14 +72,7 @@ def _profile(loss: Staged, origin: Floats, axis: Floats, label: Floats, grid: Fl
 
 def typical_labels(data: Data, count: int) -> Floats:
     """Labels that the data gives, rare ones included."""
-    classes = data.classes()
-    if classes is not None:
-        return classes.labels
-    size = int(np.prod(data.label_shape))
-    uniforms = sobol(np.random.default_rng(0), data.directions + size, count)
-    spread = np.sqrt(data.prior.second_moment)
-    fields = spread * np.log(uniforms[: data.directions] / (1 - uniforms[: data.directions])).T
-    return data.label(fields, uniforms[data.directions :].T.reshape(count, *data.label_shape))
+    return probe_causes(data, count).labels(data)
 
 
 def shape_of(loss: Staged, data: Data) -> Shape:
@@ -128,6 +100,14 @@ def _vector_profiles(loss: Staged, labels: tuple[tuple[float, ...], ...]) -> lis
         _profile(loss, origin, axis, np.array(labels[k % len(labels)]), grid)
         for k, (origin, axis) in enumerate(lines)
     ]
+
+
+def slope_jumps(problem: Problem) -> bool:
+    """Whether the slope of the loss in the preactivation of a single unit jumps anywhere."""
+    loss = problem.loss_of_fields(problem.network.initial_readout())
+    labels = np.unique(typical_labels(problem.data, 8), axis=0)
+    grid = 0.1 * np.sinh(np.linspace(-7.3, 7.4, 64))
+    return any(_profile(loss, np.zeros(1), np.ones(1), y, grid).slope.jumps.any() for y in labels)
 
 
 def is_sum_over_outputs(loss: Staged, data: Data) -> bool:

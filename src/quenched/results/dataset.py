@@ -1,27 +1,19 @@
 """Building results: `xarray.Dataset`s of NumPy arrays that describe themselves."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from quenched.results.description import describe
-from quenched.support import checks
-from quenched.support.errors import QuenchedError, UnsupportedError, warn
 from quenched.support.version import __version__
 
 FORMAT_VERSION = 1
 RECORD = "quenched"
 """The one attribute of a result: its record, as JSON."""
 
-MODEL_DIMENSIONS = {
-    "m": ("unit", "direction"),
-    "q": ("unit", "other_unit"),
-    "bias": ("unit",),
-}
 _LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "label", "seed")
 _USUAL_ABSCISSAE = ("step", "iteration", "alpha", "n")
 _HEADLINES = ("m", "q", "test_error", "train_loss", "test_mse", "weight_mse", "free_entropy")
@@ -52,17 +44,15 @@ def record_of(result: xr.Dataset) -> dict[str, Any]:
     return dict(json.loads(result.attrs.get(RECORD, "{}")))
 
 
-def drop_single_unit(result: xr.Dataset) -> xr.Dataset:
-    """Overlaps are plain numbers when there is one unit and one teacher direction."""
-    names = [d for d in ("unit", "other_unit", "direction", "other_direction") if d in result.dims]
-    if all(result.sizes[name] == 1 for name in names):
-        return result.squeeze(names, drop=True)
-    return result.assign_coords({name: np.arange(result.sizes[name]) for name in names})
-
-
 def stack(runs: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     """Each quantity of several runs as one array, whose first axis counts the runs."""
     return {name: np.array([run[name] for run in runs]) for name in runs[0]}
+
+
+def standard_errors(runs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """`x_stderr` for each `x`, whose first axis counts independent runs."""
+    with np.errstate(invalid="ignore"):
+        return {f"{name}_stderr": x.std(axis=0, ddof=1) / len(x) ** 0.5 for name, x in runs.items()}
 
 
 def summarise(runs: xr.Dataset, per_seed: bool = False) -> xr.Dataset:
@@ -90,51 +80,6 @@ def summarise(runs: xr.Dataset, per_seed: bool = False) -> xr.Dataset:
         variables[f"{name}_stderr"] = dims, spread / np.sqrt(count)
     coords = {name: coord for name, coord in runs.coords.items() if "seed" not in coord.dims}
     return xr.Dataset(variables, coords)
-
-
-def check_alpha(alpha: Any, *, infinite: bool = False) -> Any:
-    """`alpha` as a positive float, or as an array that will become a dimension."""
-    return checks.number_or_array("alpha", alpha, above=0, infinite=infinite)
-
-
-def over_alpha(alpha: Any, solve: Callable[[int, float], xr.Dataset]) -> xr.Dataset:
-    """`solve(index, alpha)` at one checked `alpha`, or as a curve with a `status` per point.
-
-    A single point raises. In a curve a failed point is NaN, and there is one warning.
-    """
-    if np.ndim(alpha) == 0:
-        # One merge rather than two, which would be a fifth of the fastest verbs' time.
-        return solve(0, alpha).assign(status="ok", alpha=alpha).set_coords("alpha")
-    points: list[xr.Dataset | QuenchedError] = []
-    for index, value in enumerate(alpha):
-        try:
-            points.append(solve(index, float(value)))
-        except UnsupportedError:
-            raise
-        except QuenchedError as error:
-            points.append(error)
-    failures = [point if isinstance(point, QuenchedError) else None for point in points]
-    solved = [point for point in points if isinstance(point, xr.Dataset)]
-    if not solved:
-        raise next(failure for failure in failures if failure)
-    blank = xr.full_like(solved[0], np.nan, dtype=float)
-    filled = [point if isinstance(point, xr.Dataset) else blank for point in points]
-    curve = xr.concat(filled, "alpha", data_vars="all", coords="minimal", join="exact")
-    status = report_failures("alpha", alpha, failures)
-    return curve.assign(status=("alpha", status)).assign_coords(alpha=np.array(alpha))
-
-
-def report_failures(name: str, values: Any, failures: Sequence[QuenchedError | None]) -> np.ndarray:
-    """The `status` of each point of a curve, after one warning about those that failed."""
-    failed = [(value, error) for value, error in zip(values, failures, strict=True) if error]
-    if failed:
-        counts = Counter(error.status for _, error in failed)
-        kinds = ", ".join(f"{count} {status}" for status, count in counts.items())
-        warn(
-            f"{len(failed)} of {len(failures)} points are NaN ({kinds}); see `status`. "
-            f"At {name}={failed[0][0]:g}: {failed[0][1]}"
-        )
-    return np.array([error.status if error else "ok" for error in failures])
 
 
 def running_dimension(result: xr.Dataset) -> str | None:

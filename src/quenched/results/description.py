@@ -13,6 +13,7 @@ import numpy as np
 from quenched.model import data, kernels, links, losses, networks, noise, optim, priors
 from quenched.model.noun import Noun, arguments_of
 from quenched.model.problem import Init, Problem
+from quenched.numerics import transformations
 from quenched.numerics.functions import Shapes, name_of, parameters_of, stage
 from quenched.support import checks
 
@@ -57,6 +58,8 @@ def describe(value: Any, role: str = "", shapes: Shapes | None = None) -> Any:
             if part is not None
         }
         return parts if isinstance(value, Problem | Init) else {"kind": name_of(value), **parts}
+    if transformations.is_transformation(value):
+        return {"function": "optax", "fingerprint": transformations.compiled(value).fingerprint}
     if callable(value):
         return _describe_function(value, role, shapes)
     if isinstance(value, Mapping):
@@ -118,6 +121,8 @@ def build_arguments(
     parameters = inspect.signature(function).parameters
     for key in keys:
         if key not in parameters:
+            if "learning_rate" in parameters or "optimizer" in parameters:
+                optim.refuse_foreign_units([key])
             raise ValueError(f"Unknown key '{prefix}{key}'. {checks.suggestion(key, parameters)}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in keys:

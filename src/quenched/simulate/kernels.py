@@ -82,6 +82,7 @@ def kernel_ridge(
     result = summarise(runs, per_seed).assign(status=("n", ["ok"] * task.n.size))
     arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
     arguments |= {"noise_variance": task.noise_variance, "d": d, "seeds": seeds, "seed": seed}
+    arguments["per_seed"] = per_seed
     result = result if task.n.ndim else result.squeeze("n")
     return with_record(result, "simulate", "kernel_ridge", arguments)
 

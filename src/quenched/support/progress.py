@@ -11,9 +11,11 @@ _outermost = threading.Lock()
 
 
 @contextmanager
-def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
+def progress(
+    description: str, total: float, shown: bool = True
+) -> Iterator[Callable[[float], None]]:
     """Yield `advance(amount)`, which any thread may call. Nested bars stay silent."""
-    if not (sys.stderr and sys.stderr.isatty() and _outermost.acquire(blocking=False)):
+    if not (shown and sys.stderr and sys.stderr.isatty() and _outermost.acquire(blocking=False)):
         yield lambda amount: None
         return
     from rich.console import Console

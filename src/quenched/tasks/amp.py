@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from quenched.posterior.argmax import Argmax
 from quenched.posterior.channel import Channel
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.errors import UnsupportedError
 
 MAX_ITERATIONS = 100_000
-MATRIX = ("direction", "other_direction")
 
 
 def check_iterations(iterations: Any) -> int:
@@ -40,10 +37,5 @@ def check_overlap(overlap: Any, channel: Channel) -> Floats:
             "overlap must be at least 0 and less than 1, or a symmetric matrix with such "
             f"eigenvalues, got {given.tolist()}."
         )
-    if isinstance(channel, Argmax):
-        plane = channel.plane
-        if not np.allclose(plane @ matrix @ plane, channel.on_plane(matrix) * plane):
-            raise UnsupportedError(
-                "For the argmax link the overlap must treat the classes alike. Pass one number."
-            )
+    channel.check_overlap(matrix)
     return np.asarray(matrix, float)

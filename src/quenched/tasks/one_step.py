@@ -4,15 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from scipy.special import expit
 
-from quenched.averages.label_noise import added_noise
-from quenched.model.noise import AddedNoise, Flip, Logit
+from quenched.model import losses, noise
+from quenched.model.features import RandomFeatures
+from quenched.model.linked import LinkedData
 from quenched.model.noun import require_single_numbers
+from quenched.model.problem import Problem
+from quenched.model.source import Data
 from quenched.model.teacher import Teacher
-from quenched.numerics.functions import Staged, evaluate, name_of, stage_scalar
+from quenched.numerics.compilation import in_chunks
+from quenched.numerics.functions import Staged, along, evaluate, name_of, stage_scalar
 from quenched.numerics.hermite import Rows, expand, unexplained_variance
 from quenched.numerics.matrices import square_root
 from quenched.support import checks
@@ -25,7 +27,7 @@ _ROWS = 4096
 class OneStep(NamedTuple):
     """The checked arguments of `one_step`, and the averages that follow from them."""
 
-    data: Teacher
+    data: LinkedData
     activation: Staged
     width_ratio: float
     learning_rate: float
@@ -42,6 +44,17 @@ class OneStep(NamedTuple):
     """The label's variance given the direction that the step learns."""
     bound_stderr: float
 
+    def without_step(self) -> Problem:
+        """The readout's problem. A square loss sees only the label's linear part and variance."""
+        rest = noise.Gaussian(max(self.label_variance - self.linear_variance, 0))
+        twin = Teacher(partial(_line, slope=np.sqrt(self.linear_variance)), noise=rest)
+        features = RandomFeatures(twin, self.activation, self.width_ratio)
+        return Problem(features, losses.square, ridge=self.ridge, bias=True)
+
+
+def _line(z: Any, slope: float) -> Any:
+    return slope * z
+
 
 def as_rows(link: Any, directions: int) -> Rows:
     """A staged link on rows of fields, with its outputs as columns."""
@@ -51,12 +64,14 @@ def as_rows(link: Any, directions: int) -> Rows:
 def prepare_one_step(
     data: Any, activation: Callable[..., Any], width_ratio: Any, learning_rate: Any, ridge: Any
 ) -> OneStep:
-    _check_teacher(data)
+    data = _checked_teacher(data)
     staged = stage_scalar("activation", activation)
     width_ratio = checks.number("width_ratio", width_ratio, above=0)
     learning_rate = checks.number("learning_rate", learning_rate, at_least=0)
     ridge = checks.number("ridge", ridge, above=0)
-    slopes = expand(_in_chunks(lambda h: np.asarray(_slope(staged, h[:, 0]))), 1, 0)
+    slopes = expand(
+        _in_chunks(lambda h: along(staged, np.zeros(()), np.ones(()), (), h[:, 0])[1]), 1, 0
+    )
     if slopes.mean_square == 0:
         raise UnsupportedError(
             f"The activation {name_of(activation)} has no slope, so a gradient step moves "
@@ -75,61 +90,47 @@ def prepare_one_step(
     )
 
 
-def _check_teacher(data: Any) -> None:
-    if not hasattr(data, "label_kind"):
-        checks.instance("data", data, Teacher, "data.Teacher(links.relu)")
-    if not isinstance(data, Teacher) or not data.isotropic or data.label_shape:
+def _checked_teacher(data: Any) -> LinkedData:
+    checks.instance("data", data, Data, "data.Teacher(links.relu)")
+    if not (data.reads_fields and data.isotropic) or data.label_shape:
         raise UnsupportedError(
             "one_step needs a data.Teacher with no spectrum, whose label is one number. "
             "For a few units on other data, use training with steps=1."
         )
     require_single_numbers(data, "one_step")
-    if np.isinf(added_noise(data).variance):
+    if np.isinf(data.added_variance):
         raise UnsupportedError(
             "The label noise has no finite variance, so neither has a step on the square loss. "
             "Use noise with lighter tails."
         )
+    teacher: LinkedData = data.teacher_side()
+    return teacher
 
 
-def _label_moments(data: Teacher, learns: bool) -> tuple[float, Floats, float, float, float]:
+def _label_moments(data: LinkedData, learns: bool) -> tuple[float, Floats, float, float, float]:
     root = square_root(data.gram())
     mean_label = _in_chunks(partial(_mean_label, data, root))
     expansion = expand(mean_label, data.directions, 1)
     linear = expansion.coefficients[1:, 0]
     if np.linalg.norm(linear) <= 5 * np.linalg.norm(expansion.stderr[1:]):
         linear = 0 * linear
-    if isinstance(data.noise, AddedNoise):
-        noise = data.noise.moments()[1]
-    else:
-        noise = max(1 - expansion.mean_square, 0) if data.noise else 0.0
+    # A label ±1 has a mean square of 1.
+    noisy = (
+        max(1 - expansion.mean_square, 0) if data.discrete and data.noise else data.added_variance
+    )
     bound, stderr = expansion.variance, 0.0
     if learns and linear.any():
         bound, stderr = unexplained_variance(
             mean_label, np.outer(linear, linear) / (linear @ linear)
         )
-    variance = expansion.variance + noise
-    return variance, root @ linear, float(linear @ linear), bound + noise, stderr
+    variance = expansion.variance + noisy
+    return variance, root @ linear, float(linear @ linear), bound + noisy, stderr
 
 
-def _mean_label(data: Teacher, root: Floats, normals: Floats) -> Floats:
-    """E[label | z], up to a constant."""
-    clean = data.clean_label(normals @ root)
-    if isinstance(data.noise, Flip):
-        return (1 - 2 * data.noise.probability) * clean
-    return 2 * expit(clean) - 1 if isinstance(data.noise, Logit) else clean
+def _mean_label(data: LinkedData, root: Floats, normals: Floats) -> Floats:
+    """E[label | z]."""
+    return data.label_noise.label_moments(data.clean_label(normals @ root))[0]
 
 
 def _in_chunks(function: Callable[[Floats], Floats]) -> Rows:
-    """Calls of one size, so that they share one compilation."""
-
-    def chunked(z: Floats) -> Floats:
-        padded = np.pad(z, [(0, -len(z) % _ROWS), (0, 0)])
-        parts = [function(padded[start : start + _ROWS]) for start in range(0, len(z), _ROWS)]
-        return np.concatenate(parts)[: len(z)].reshape(len(z), -1)
-
-    return chunked
-
-
-@jax.jit
-def _slope(activation: Staged, h: jax.Array) -> jax.Array:
-    return jax.vmap(jax.grad(lambda x: 1.0 * activation(x)))(h)  # type: ignore[no-any-return]
+    return lambda z: in_chunks(function, _ROWS, z).reshape(len(z), -1)

@@ -1,13 +1,16 @@
 """A request for a training curve: the checks and conventions that theory and simulation share."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from quenched.model.batches import Batches
 from quenched.model.noun import require_single_numbers
-from quenched.model.optim import Optimizer, Plan
+from quenched.model.optim import Optimizer, Plan, refuse_foreign_units
 from quenched.model.problem import Problem
 from quenched.numerics.functions import name_of
 from quenched.support import checks
@@ -20,6 +23,8 @@ MAX_TWO_TIME_ENTRIES = 25_000_000
 KICK = 0.01
 """The size, per weight, of the kick that measures a response."""
 _LARGEST_GROWTH = 1e12
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Training:
     problem: Problem
     """Staged."""
     optimizer: Optimizer
+    """Staged."""
+    batches: Batches
     steps: int
     plan: Plan
     replicas: int
@@ -39,9 +46,17 @@ class Training:
         time: Floats = np.r_[0, np.cumsum(self.plan.rate, dtype=np.longdouble)].astype(float)
         return np.round(time, 12 - int(np.ceil(np.log10(time[-1] or 1))))
 
+    def trained(self, weights: int) -> Any:
+        """Indexes what the optimiser moves, among so many weights, the biases and the readout."""
+        problem, network = self.problem, self.problem.network
+        biases, readout = weights + problem.units, network.initial_readout().size
+        if network.train_readout and not problem.bias:
+            return np.r_[:weights, biases : biases + readout]
+        return np.s_[: weights + problem.bias * problem.units + network.train_readout * readout]
+
     def force(self, waiting_step: int) -> float:
         """A field weak enough that its effect stays linear from `waiting_step` to the end."""
-        duration = self.plan.rate[waiting_step:].sum() / (1 - self.optimizer.momentum)
+        duration = self.plan.rate[waiting_step:].sum() * self.optimizer.gain
         reach = min(duration, 1 / self.problem.ridge) if self.problem.ridge else duration
         return float(KICK / np.sqrt(max(reach, 1)))
 
@@ -51,23 +66,24 @@ class Training:
         decorrelation = (norm2[..., None] + at_waiting) / 2 - correlation
         return {"correlation": correlation, "decorrelation": decorrelation}
 
-    def check_growth(self, first_step: int, q: Floats, loss: Floats, start: float) -> None:
+    def check_growth(self, first_step: int, q: Any, loss: Any, start: float) -> None:
         """Raise if the largest `q` or the `loss` of consecutive steps has blown up.
 
         `start` is the larger of the two at step 0.
         """
         limit = _LARGEST_GROWTH * max(1.0, start)
-        blown = np.flatnonzero(~(q < limit) | ~np.isfinite(loss))
-        if not len(blown):
+        sound = np.isfinite(loss) & (q < limit)
+        if sound.all():
             return
-        step, name = first_step + int(blown[0]), name_of(self.problem.loss)
+        step, name = first_step + int(sound.argmin()), name_of(self.problem.loss)
         if step == 0:
             raise DivergenceError(
                 f"The loss {name} is not finite at step 0, before any update. "
                 "Check it for overflow in float32, and for logarithms or roots of negative numbers."
             )
+        rate = f" with learning_rate={self.plan.rate[step - 1]:g}"
         error = DivergenceError(
-            f"Training diverged at step {step} with learning_rate={self.plan.rate[step - 1]:g}. "
+            f"Training diverged at step {step}{rate if self.optimizer.has_rate else ''}. "
             f"Lower the learning rate. If that does not help, check that the loss {name} has a "
             "finite value and slope everywhere."
         )
@@ -81,16 +97,35 @@ def check_training(
     checks.instance("problem", problem, Problem, "Problem(data, loss)")
     checks.instance("optimizer", optimizer, Optimizer, "optim.GD(learning_rate=0.1)")
     require_single_numbers(problem, "training")
-    if optimizer.batches == "single":
-        raise UnsupportedError("optim.OnePass takes one sample at a time: use `online` for it.")
+    batches = optimizer.sampling()
+    if batches.one_at_a_time:
+        raise UnsupportedError(f"{name_of(optimizer)} takes one sample at a time: use `online`.")
+    if not (problem.penalty.quadratic or optimizer.has_rate):
+        raise UnsupportedError(
+            f"A lasso is a threshold of rate·lasso after each step, and {name_of(optimizer)} hides "
+            "its rate. Use a built-in optimiser, or leave the lasso out."
+        )
     if problem.units > MAX_UNITS:
         raise UnsupportedError(f"training takes at most {MAX_UNITS} units, got {problem.units}.")
     steps = checks.integer("steps", steps, at_most=MAX_STEPS)
     replicas = checks.integer("replicas", replicas, at_least=1, at_most=2)
     waiting_steps = _waiting_steps(two_time, steps)
+    plan = optimizer.plan(steps)
+    batches.check(plan.rate)
     return Training(
-        problem.staged(), optimizer, steps, optimizer.plan(steps), replicas, waiting_steps
+        problem.staged(), optimizer.staged(), batches, steps, plan, replicas, waiting_steps
     )
+
+
+def in_our_units(verb: Callable[P, R]) -> Callable[P, R]:
+    """Answer `batch_size=` and `epochs=` with the conversion."""
+
+    @functools.wraps(verb)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+        refuse_foreign_units(keywords)
+        return verb(*arguments, **keywords)
+
+    return checked
 
 
 def _waiting_steps(two_time: Any, steps: int) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from quenched.simulate.instances.gaussian import Instance, draw_classes
+from quenched.simulate.instances.gaussian import Instance
 from quenched.support.checks import Floats
 
 Singles = NDArray[np.float32]
@@ -78,24 +78,24 @@ class LazyInputs:
     """
 
     def __init__(self, instance: Instance, n: int, rng: np.random.Generator, products: int) -> None:
-        data, d = instance.data, instance.width
-        self._rng, self._scale = rng, np.float32(np.sqrt(data.input_variance / d))
+        data, d, (_, centres, variances) = instance.data, instance.width, instance.data.clusters()
+        cluster, self._rng = instance.draw_clusters(rng, n), rng
+        self._scales = np.sqrt(variances[cluster] / d).astype(np.float32)
+        self._centres = (centres[cluster].T / d).astype(np.float32)
         self._weights = _Side(d, n, products + data.directions)
         self._samples = _Side(n, d, products)
         self._teacher = instance.teacher.T.astype(np.float32)
-        self._centres = np.zeros((data.directions, n), np.float32)
-        classes = data.classes()
-        if classes is None:
-            fields = self.forward(self._teacher).T.astype(float)
-            self.labels = data.label(fields, rng.random((n, *data.label_shape)))
-        else:
-            index = draw_classes(rng, classes.weights, n)
-            self._centres[:], self.labels = classes.centres[index].T / d, classes.labels[index]
+        fields = self._about_centres(self._teacher * data.reads_fields).T.astype(float)
+        self.labels = data.label(cluster, fields, instance.label_uniforms(rng, n))
+
+    def _about_centres(self, weights: Singles) -> Singles:
+        noise = np.stack([self._weights.apply(w, self._samples, self._rng) for w in weights])
+        return np.asarray(self._scales * noise)
 
     def forward(self, weights: Singles) -> Singles:
-        noise = np.stack([self._weights.apply(w, self._samples, self._rng) for w in weights])
-        return np.asarray(self._scale * noise + weights @ self._teacher.T @ self._centres)
+        return np.asarray(self._about_centres(weights) + weights @ self._teacher.T @ self._centres)
 
     def backward(self, slopes: Singles) -> Singles:
-        noise = np.stack([self._samples.apply(g, self._weights, self._rng) for g in slopes])
-        return np.asarray(self._scale * noise + slopes @ self._centres.T @ self._teacher)
+        scaled = self._scales * slopes
+        noise = np.stack([self._samples.apply(g, self._weights, self._rng) for g in scaled])
+        return np.asarray(noise + slopes @ self._centres.T @ self._teacher)

@@ -11,18 +11,13 @@ import xarray as xr
 from jax import Array
 from scipy.linalg import cho_factor, cho_solve
 
-from quenched.model.teacher import Teacher
+from quenched.model.source import Data
+from quenched.numerics.compilation import padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
-from quenched.results.dataset import (
-    check_alpha,
-    drop_single_unit,
-    over_alpha,
-    stack,
-    summarise,
-    with_record,
-)
-from quenched.simulate.instances.drawing import check_runs, draw_instance, sample_count
+from quenched.results.curves import curve
+from quenched.results.dataset import stack, summarise, with_record
+from quenched.simulate.instances.drawing import draw_instance
 from quenched.simulate.instances.gaussian import Instance
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -30,6 +25,8 @@ from quenched.support.errors import DivergenceError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads, stop_if_abandoned
 from quenched.tasks.one_step import OneStep, prepare_one_step
+from quenched.tasks.points import check_alpha
+from quenched.tasks.runs import Runs
 
 _BLOCK = 512
 _TEST_SAMPLES = 4096
@@ -37,7 +34,7 @@ _TEST_SAMPLES = 4096
 
 @float64
 def one_step(
-    data: Teacher,
+    data: Data,
     activation: Callable[..., Any],
     width_ratio: float,
     learning_rate: float,
@@ -57,8 +54,8 @@ def one_step(
     """
     alpha = check_alpha(alpha)
     step = prepare_one_step(data, activation, width_ratio, learning_rate, ridge)
-    d, seeds, seed = check_runs(data, d, seeds, seed, per_seed)
-    sample_count(float(np.min(alpha)), d)
+    runs = Runs(d, seeds, seed, per_seed, data.directions)
+    counts = [runs.samples(value) for value in np.ravel(alpha)]
     width = round(step.width_ratio * d)
     if width < 2:
         raise ValueError(f"width_ratio={width_ratio:g} at d={d} leaves under two units. Raise one.")
@@ -73,13 +70,14 @@ def one_step(
             advance(1)
             return found
 
-        def solve(index: int, value: float) -> xr.Dataset:
-            tasks = (partial(run, index, sample_count(value, d), k) for k in range(seeds))
-            runs = list(in_threads(tasks, needed))
-            dims = ("seed", "direction")
-            return xr.Dataset({name: (dims[: x.ndim], x) for name, x in stack(runs).items()})
+        def solve(index: int) -> dict[str, Any]:
+            tasks = (partial(run, index, counts[index], k) for k in range(seeds))
+            return stack(list(in_threads(tasks, needed)))
 
-        result = summarise(over_alpha(alpha, solve), per_seed)
+        blank = {"m": (data.directions,), "q": (), "test_error": (), "test_mse": ()}
+        by_direction = dict.fromkeys(["m", "cosine", "specialisation"], ("direction",))
+        result = curve("alpha", alpha, solve, blank, {"seed": seeds}, None, by_direction)
+    result = summarise(result, per_seed)
     result["test_mse_bound"] = xr.full_like(result.status, step.bound, float)
     result["test_mse_bound_stderr"] = xr.full_like(result.status, step.bound_stderr, float)
     arguments = {
@@ -89,11 +87,9 @@ def one_step(
         "learning_rate": step.learning_rate,
         "alpha": alpha,
         "ridge": step.ridge,
-        "d": d,
-        "seeds": seeds,
-        "seed": seed,
+        **vars(runs),
     }
-    return with_record(drop_single_unit(result), "simulate", "one_step", arguments)
+    return with_record(result, "simulate", "one_step", arguments)
 
 
 def _run(step: OneStep, d: int, width: int, n: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -122,12 +118,12 @@ def _run(step: OneStep, d: int, width: int, n: int, rng: np.random.Generator) ->
 def _blocks(
     instance: Instance, n: int, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats, int]]:
-    """Rows and labels, padded with zeros to one size, and how many are real."""
+    """Rows and labels, padded to one size, and how many are real."""
     for start in range(0, n, _BLOCK):
         stop_if_abandoned()
         count = min(_BLOCK, n - start)
         rows, labels = instance.draw(rng, count)
-        yield np.pad(rows, [(0, _BLOCK - count), (0, 0)]), labels, count
+        yield padded(rows, _BLOCK), labels, count
 
 
 def _gradient(

@@ -1,5 +1,6 @@
 """One-pass SGD on real samples of dimension d, each seen once."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from quenched.model.optim import OnePass, tabulate
+from quenched.model.optim import Scheduled, tabulate
 from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
-from quenched.results.dataset import summarise, with_record
-from quenched.results.passes import finish_pass, label_pass
-from quenched.simulate.instances.drawing import check_runs, draw_instance
+from quenched.results.dataset import stack, summarise, with_record
+from quenched.results.layouts import pass_curve
+from quenched.simulate.instances.drawing import draw_instance
 from quenched.simulate.instances.gaussian import Instance
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -23,6 +24,7 @@ from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads, stop_if_abandoned
 from quenched.tasks.online import check_online
+from quenched.tasks.runs import Runs
 
 MAX_SAMPLES = 10**8
 _BLOCK_ENTRIES = 2**20
@@ -38,7 +40,7 @@ class _Network(NamedTuple):
 @float64
 def online(
     problem: Problem,
-    optimizer: OnePass,
+    optimizer: Scheduled,
     alpha: Any,
     init: Init = Init(),
     *,
@@ -49,7 +51,7 @@ def online(
 ) -> xr.Dataset:
     """The twin of `theory.online`: each seed is one run, measured after round(alpha·d) samples."""
     alpha = check_online(problem, optimizer, alpha, init)
-    d, seeds, seed = check_runs(problem.data, d, seeds, seed, per_seed)
+    runs = Runs(d, seeds, seed, per_seed, problem.data.directions)
     times = np.unique(alpha)
     if times[-1] * d > MAX_SAMPLES:
         raise UnsupportedError(
@@ -67,27 +69,22 @@ def online(
         def run(repeat: int) -> dict[str, Floats]:
             rng = np.random.default_rng([seed, repeat])
             instance = draw_instance(staged.data, d, rng)
-            start = _start(staged, init, instance, rng)
-            kept = _train(staged, instance, start, rates, optimizer.momentum, stops, rng, advance)
+            readout = staged.network.initial_readout()
+            start = _Network(instance.start(staged, init, rng), np.zeros(staged.units), readout)
+            kept = _train(staged, instance, start, rates, optimizer, stops, rng, advance)
             if not kept:
-                raise _divergence(times[0])
+                return {"m": np.zeros(0)}
             weights, bias, readout = map(np.stack, zip(*kept, strict=True))
             measured = instance.measure(staged, weights.mT, bias, readout, rng)
-            return {**measured, "bias": bias, "readout": readout}
+            return {**measured, "readout": readout}
 
-        runs = list(in_threads((partial(run, repeat) for repeat in range(seeds)), needed))
-    reached = min(len(run["m"]) for run in runs)
+        found = list(in_threads((partial(run, repeat) for repeat in range(seeds)), needed))
+    reached = min(len(each["m"]) for each in found)
     failure = _divergence(times[reached]) if reached < len(times) else None
-    result = finish_pass(summarise(label_pass(problem, runs), per_seed), alpha, failure)
-    arguments = {
-        "problem": problem,
-        "optimizer": optimizer,
-        "alpha": alpha,
-        "init": init,
-        "d": d,
-        "seeds": seeds,
-        "seed": seed,
-    }
+    arrays = stack([{k: x[:reached] for k, x in each.items() if reached} for each in found])
+    result = summarise(pass_curve(problem, alpha, arrays, failure, seeds), per_seed)
+    arguments = {"problem": problem, "optimizer": optimizer, "alpha": alpha, "init": init}
+    arguments |= vars(runs)
     return with_record(result, "simulate", "online", arguments)
 
 
@@ -95,29 +92,22 @@ def _divergence(time: float) -> DivergenceError:
     return DivergenceError(f"The weights diverge before alpha={time:g}. Lower the learning rate.")
 
 
-def _start(problem: Problem, init: Init, instance: Instance, rng: np.random.Generator) -> _Network:
-    overlap, variances = init.resolve(problem)
-    scatter = np.sqrt(variances)[:, None] * rng.standard_normal((problem.units, instance.width))
-    weights = overlap @ instance.teacher.T + scatter
-    if problem.spherical:
-        weights /= np.sqrt(np.mean(weights**2, axis=1, keepdims=True))
-    return _Network(weights, np.zeros(problem.units), problem.network.initial_readout())
-
-
 def _train(
     problem: Problem,
     instance: Instance,
     network: _Network,
     rates: Floats,
-    momentum: float,
+    optimizer: Scheduled,
     stops: np.ndarray,
     rng: np.random.Generator,
     advance: Callable[[float], None],
 ) -> list[_Network]:
     """The network at each stop, up to the first at which it has diverged."""
     block = int(np.clip(_BLOCK_ENTRIES // instance.width, 1, 4096))
-    state = network, jax.tree.map(np.zeros_like, network)
-    on_device, kept, seen = jax.device_put(problem), [], 0
+    state = network, tuple(map(optimizer.init, network))
+    # The rates come as a table, so a schedule need not be traced.
+    rule = dataclasses.replace(optimizer, learning_rate=1.0)
+    on_device, kept, seen = jax.device_put((problem, rule)), [], 0
     batch: Any = None
     for stop in stops.tolist():
         while seen < stop:
@@ -128,7 +118,7 @@ def _train(
                 jax.block_until_ready(state)
                 batch = jax.device_put((rows, labels, np.resize(rates[seen : seen + block], block)))
             last = min(block, first + stop - seen)
-            state = _steps(on_device, state, batch, momentum, first, last)
+            state = _steps(*on_device, state, batch, seen - first, first, last)
             seen += last - first
             advance(last - first)
             stop_if_abandoned()
@@ -142,17 +132,18 @@ def _train(
 @jax.jit
 def _steps(
     problem: Problem,
-    state: tuple[_Network, _Network],
+    optimizer: Scheduled,
+    state: tuple[_Network, Any],
     batch: tuple[Array, Array, Array],
-    momentum: float,
+    earlier: int,
     first: int,
     last: int,
-) -> tuple[_Network, _Network]:
+) -> tuple[_Network, Any]:
     rows, labels, rates = batch
     d = rows.shape[1]
 
-    def step(k: Array, state: tuple[_Network, _Network]) -> tuple[_Network, _Network]:
-        network, velocity = state
+    def step(k: Array, state: tuple[_Network, Any]) -> tuple[_Network, Any]:
+        network, memory = state
         row = rows[k].astype(float)
         h = network.weights @ row + network.bias
         g, on_readout = jax.grad(problem.sample_loss, (0, 2))(h, labels[k], network.readout)
@@ -161,11 +152,14 @@ def _steps(
             problem.bias * g / d,
             problem.network.train_readout * on_readout / d,
         )
-        velocity = jax.tree.map(lambda v, x: momentum * v - rates[k] * x, velocity, gradient)
-        network = jax.tree.map(jnp.add, network, velocity)
+        parts = zip(network, gradient, memory, strict=True)
+        moved, memory = zip(
+            *(optimizer.update(*p, earlier + k, rates[k]) for p in parts), strict=True
+        )
+        network = _Network(*moved)
         if problem.spherical:
             norms = jnp.sqrt(jnp.mean(network.weights**2, axis=1, keepdims=True))
             network = network._replace(weights=network.weights / norms)
-        return network, velocity
+        return network, memory
 
     return jax.lax.fori_loop(first, last, step, state)  # type: ignore[no-any-return]

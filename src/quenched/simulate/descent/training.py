@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import betaincinv
 
 from quenched.model.optim import Optimizer
 from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
-from quenched.results.dataset import check_alpha, over_alpha, stack, summarise, with_record
-from quenched.results.training import label_training
+from quenched.results.dataset import stack, summarise, with_record
+from quenched.results.layouts import training_curve
 from quenched.simulate.descent.trajectory import Setup, trajectory
-from quenched.simulate.instances.drawing import check_runs, sample_count
+from quenched.simulate.instances.drawing import feature_count
 from quenched.support import checks
 from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
-from quenched.tasks.training import Training, check_training
+from quenched.tasks.points import check_alpha
+from quenched.tasks.runs import Runs
+from quenched.tasks.training import Training, check_training, in_our_units
 
 
+@in_our_units
 @float64
 def training(
     problem: Problem,
@@ -49,41 +53,45 @@ def training(
     """
     request = check_training(problem, optimizer, steps, replicas, two_time)
     alpha = check_alpha(alpha)
-    d, seeds, seed = check_runs(problem.data, d, seeds, seed, per_seed)
+    runs = Runs(d, seeds, seed, per_seed, problem.data.directions)
     stops = {"stop_below": stop_below, "stop_gradient_below": stop_gradient_below}
     stops = {name: x if x is None else checks.number(name, x) for name, x in stops.items()}
     flags = {"matrix_free": matrix_free, "fixed_data": fixed_data}
     options: dict[str, Any] = stops | {name: checks.flag(name, x) for name, x in flags.items()}
     setups = [
-        Setup(request, problem.data, init, d, sample_count(value, d), seed, **options)
+        Setup(request, problem.data, init, runs.d, runs.samples(value), runs.seed, **options)
         for value in np.ravel(alpha)
     ]
     _check_combination(setups[0])
-    needed = _check_memory(max(setups, key=lambda setup: setup.n), seeds)
+    needed = _check_memory(max(setups, key=lambda setup: setup.n), seeds * len(setups))
 
     with progress("Simulating", len(setups) * seeds * (request.steps + 1)) as advance:
 
-        def solve(point: int, _: float) -> xr.Dataset:
+        def solve(point: int) -> dict[str, Any]:
             tasks = (functools.partial(trajectory, setups[point], k, advance) for k in range(seeds))
-            runs = list(in_threads(tasks, needed))
-            arrays = stack(runs)
-            stopped, stop_step = arrays.pop("stopped"), arrays.pop("stop_step")
-            curves = label_training(request, arrays, leading=("seed",))
+            arrays = stack(list(in_threads(tasks, needed)))
             if stop_below is None and stop_gradient_below is None:
-                return summarise(curves, per_seed)
-            curves = curves.assign(stopped=("seed", stopped), stop_step=("seed", stop_step))
-            from scipy.stats import binomtest
+                del arrays["stopped"], arrays["stop_step"]
+            return arrays
 
-            interval = binomtest(int(stopped.sum()), seeds).proportion_ci(0.95)
-            return summarise(curves, per_seed).assign(
-                stopped_lower=interval.low, stopped_upper=interval.high
-            )
-
-        result = over_alpha(alpha, solve)
+        result = training_curve(request, alpha, solve, seeds)
+    result = summarise(result, per_seed).assign(_recovery_interval(result))
     arguments = {"problem": problem, "optimizer": optimizer, "alpha": alpha, "steps": steps}
     arguments |= {"init": init, "replicas": replicas, "two_time": two_time}
-    arguments |= {"d": d, "seeds": seeds, "seed": seed, "per_seed": per_seed, **options}
+    arguments |= vars(runs) | options
     return with_record(result, "simulate", "training", arguments)
+
+
+def _recovery_interval(runs: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Clopper and Pearson's 95% interval for the share of the seeds that stopped."""
+    if "stopped" not in runs:
+        return {}
+    count = runs.stopped.sum("seed", skipna=False)
+    rest = runs.sizes["seed"] - count
+    return {
+        "stopped_lower": betaincinv(count, rest + 1, 0.025).where(count != 0, 0),
+        "stopped_upper": betaincinv(count + 1, rest, 0.975).where(rest != 0, 1),
+    }
 
 
 def _check_combination(setup: Setup) -> None:
@@ -96,34 +104,28 @@ def _check_combination(setup: Setup) -> None:
         )
     if isinstance(init, str):
         checks.choice("init", init, ["spectral"])
-        plain_teacher = problem.data.isotropic and problem.data.classes() is None
+        plain_teacher = problem.data.isotropic and problem.data.reads_fields
         if setup.matrix_free or not plain_teacher or problem.units != problem.data.directions:
             raise UnsupportedError(
                 'init="spectral" needs stored, isotropic data from a Teacher, and one unit for '
                 "each direction. Use a warm start, Init(overlap=...)."
             )
         return
-    overlap, _ = checks.instance("init", init, Init, "Init(variance=1)").resolve(problem)
-    if overlap.any() and hasattr(problem.data, "width_ratio"):
-        raise UnsupportedError(
-            "Weights on random features have no teacher to overlap with. Use Init(overlap=0)."
-        )
+    checks.instance("init", init, Init, "Init(variance=1)").resolve(problem)
 
 
 def _check_memory(setup: Setup, seeds: int) -> float:
     """The bytes that one seed needs, after refusing a run that cannot fit."""
     request: Training = setup.training
     n, d, units = setup.n, setup.d, request.problem.units
-    width = d * getattr(request.problem.data, "width_ratio", 1)
-    if not np.isfinite(width):
-        raise UnsupportedError("A simulation needs a finite width_ratio.")
+    width = feature_count(request.problem.data, d)
     if setup.matrix_free:
         data = 2 * (n + d) * min(setup.products, max(n, d))
         way_out = "Lower d or steps."
     else:
         data = n * width if request.problem.data.isotropic else 3 * (n + d) * max(width, d)
         way_out = "Lower d or alpha, or pass matrix_free=True."
-    data *= 2 if request.optimizer.batches == "fresh" else 1
+    data *= 1 if request.batches.reused else 2
     path = 6 * (request.steps + 1) * request.replicas * units * width * (setup.copies > 2)
     needed = 4.0 * (data + path + 16 * setup.copies * units * (n + width))
     numbers = 8 + units * (units + request.problem.data.directions) + 4 * len(request.waiting_steps)

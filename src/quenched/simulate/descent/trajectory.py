@@ -42,7 +42,7 @@ class Setup:
     @property
     def products(self) -> int:
         """How many vectors one training set multiplies, on each side."""
-        uses = 1 if self.training.optimizer.batches == "fresh" else self.training.steps + 1
+        uses = self.training.steps + 1 if self.training.batches.reused else 1
         return uses * self.copies * self.training.problem.units
 
 
@@ -59,17 +59,17 @@ def trajectory(setup: Setup, index: int, advance: Callable[[float], None]) -> di
     log = _Log(setup, instance, index)
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(training.steps + 1):
-            averages, gradient = learners.evaluate()
+            averages, gradient = learners.evaluate(setup.d)
             averages = averages[: training.replicas]
-            stopped = _should_stop(setup, averages, learners, gradient.weights)
+            stopped = _should_stop(setup, averages, learners, gradient)
             last = stopped or step == training.steps
             if log.add(learners, averages) or last or not math.isfinite(averages[0, 0]):
                 advance(log.flush())
             if last:
                 break
             stop_if_abandoned()
-            learners.update(step, gradient, setup.d)
-            if training.optimizer.batches == "fresh":
+            learners.update(step, gradient)
+            if not training.batches.reused:
                 learners.use(_draw_inputs(setup, instance, data_rng))
     advance(training.steps - step)
     return log.curves() | {"stopped": np.array(stopped), "stop_step": np.array(step)}
@@ -89,13 +89,7 @@ def _start(setup: Setup, instance: Instance, inputs: Inputs, rng: np.random.Gene
 
         assert isinstance(inputs, DenseInputs)
         return np.asarray(spectral_start(setup.plain_data, inputs.rows, inputs.labels).T)
-    overlap, variance = setup.init.resolve(problem)
-    start = np.sqrt(variance)[:, None] * rng.standard_normal((problem.units, instance.width))
-    if overlap.any():
-        start += overlap @ instance.teacher.T
-    if problem.spherical:
-        start /= np.sqrt(np.mean(start**2, axis=1, keepdims=True))
-    return np.asarray(start)
+    return instance.start(problem, setup.init, rng)
 
 
 def _should_stop(setup: Setup, averages: Floats, learners: Learners, gradient: np.ndarray) -> bool:
@@ -103,13 +97,14 @@ def _should_stop(setup: Setup, averages: Floats, learners: Learners, gradient: n
         return True
     if setup.stop_gradient_below is None:
         return False
-    weights, gradient = learners.weights[: len(averages)], gradient[: len(averages)]
+    weights, gradient = (
+        learners.weights[: len(averages)],
+        learners.on_weights(gradient)[: len(averages)],
+    )
     problem = setup.training.problem
-    if problem.lasso:
-        inside = np.clip(gradient, -problem.lasso, problem.lasso)
-        gradient = np.where(
-            weights == 0, gradient - inside, gradient + problem.lasso * np.sign(weights)
-        )
+    # At a weight of zero the penalty's kink balances any force that it can.
+    held, slope = problem.penalty.envelope(gradient, 1)[0], problem.penalty.sharp(abs(weights))[1]
+    gradient = gradient + np.where(weights == 0, -held, slope * np.sign(weights))
     if problem.spherical:
         gradient = gradient - np.mean(gradient * weights, axis=2, keepdims=True) * weights
     return bool(np.mean(gradient**2, axis=(1, 2)).max() < setup.stop_gradient_below**2)

@@ -8,11 +8,13 @@ import xarray as xr
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record
-from quenched.results.estimators import Points, curve_of
+from quenched.results.layouts import curve_of
 from quenched.simulate.fits.erm import Fit, Values, training_metrics
-from quenched.simulate.instances.drawing import check_runs, draw_instance, sample_count
+from quenched.simulate.instances.drawing import draw_instance
 from quenched.support import checks
 from quenched.tasks.hebb import hebb_bias, hebb_problem
+from quenched.tasks.points import Points
+from quenched.tasks.runs import Runs
 
 
 @float64
@@ -21,13 +23,13 @@ def hebb(
 ) -> xr.Dataset:
     """w = (1/alpha) Σ label·x/√d on `seeds` training sets, with the bias of `theory.hebb`."""
     points = Points(hebb_problem(data), alpha)
-    d, seeds, seed = check_runs(data, d, seeds, seed, per_seed)
-    counts = [sample_count(ratio, d) for ratio in np.atleast_1d(points.alpha)]
+    runs = Runs(d, seeds, seed, per_seed, data.directions)
+    counts = [runs.samples(ratio) for ratio in np.atleast_1d(points.alpha)]
     checks.memory(16 * max(counts) * d, f"A sample of {max(counts):,} × {d:,}", "Lower d or alpha.")
 
     def at(index: int) -> Values:
-        single, ratio, _, _ = points[index]
-        problem, runs = single.staged(), []
+        single, ratio, _ = points[index]
+        problem, found = single.staged(), []
         bias = np.full(problem.units, hebb_bias(single.data, ratio))
         for repeat in range(seeds):
             rng = np.random.default_rng([seed, index, repeat])
@@ -35,13 +37,12 @@ def hebb(
             rows, labels = instance.draw(rng, counts[index])
             weights = rows.T @ labels.reshape(len(rows), -1) * d / len(rows)
             fit = Fit(weights, bias, np.zeros(0))
-            measured = instance.measure(
-                problem, weights[None], bias[None], np.zeros((1, 0)), rng, True
-            )
+            measured = instance.measure(problem, weights[None], bias[None], np.zeros((1, 0)), rng)
             values = {name: value[0] for name, value in measured.items()}
-            runs.append(values | training_metrics(problem, fit, rows, labels))
-        return stack(runs)
+            found.append(values | training_metrics(problem, fit, rows, labels))
+        return stack(found)
 
-    runs = summarise(curve_of(points, at, leading=("seed",)), per_seed)
-    arguments = {"data": data, "alpha": points.alpha, "d": d, "seeds": seeds, "seed": seed}
-    return with_record(runs, "simulate", "hebb", arguments)
+    result = summarise(curve_of(points, at, seeds), per_seed)
+    return with_record(
+        result, "simulate", "hebb", {"data": data, "alpha": points.alpha} | vars(runs)
+    )

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from scipy import optimize
 
+from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
@@ -15,20 +16,20 @@ def local_fit(
     problem: Problem,
     rows: Floats,
     labels: Floats,
-    ridge: float,
-    lasso: float,
+    penalty: Penalty,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats]:
     """Weights, bias and readout by L-BFGS from standard normal weights, for a staged problem."""
     shape, units = (rows.shape[1], problem.units), problem.units
     readout = problem.network.initial_readout()
     start = rng.standard_normal(shape).ravel()
-    # The lasso is smooth in the positive and the negative part of the weights.
-    parts = [np.maximum(start, 0), np.maximum(-start, 0)] if lasso else [start]
+    # A penalty with a kink is smooth in the positive and the negative part of the weights.
+    ridge, split = penalty.ridge, not penalty.quadratic
+    parts = [np.maximum(start, 0), np.maximum(-start, 0)] if split else [start]
     count = len(parts) * len(start)
 
     def unpack(flat: Floats) -> tuple[Floats, Floats, Floats]:
-        raw = flat[: len(start)] - (flat[len(start) : count] if lasso else 0)
+        raw = flat[: len(start)] - (flat[len(start) : count] if split else 0)
         return (
             raw.reshape(shape),
             flat[count : count + units],
@@ -46,16 +47,17 @@ def local_fit(
             rows.T @ on_h + ridge * weights,
             flat[:count].reshape(len(parts), *shape) / scale,
         )
+        sharp, outward = penalty.sharp(size)
         if problem.spherical:
-            radial = np.mean(slope * weights + lasso * size.sum(axis=0), axis=0)
+            radial = np.mean(slope * weights + np.sum(outward * size, axis=0), axis=0)
             slope = slope - weights * radial
-        value = loss + ridge / 2 * np.sum(weights**2) + lasso * size.sum()
-        signed = [lasso + slope, lasso - slope] if lasso else [slope]
+        value = loss + ridge / 2 * np.sum(weights**2) + sharp.sum()
+        signed = outward + np.array([slope, -slope]) if split else [slope]
         rest = on_h.sum(axis=0) * problem.bias, on_readout.ravel() * problem.network.train_readout
         return float(value), np.concatenate([np.ravel(np.array(signed) / scale), *rest])
 
     first = np.concatenate([*parts, np.zeros(units), readout.ravel()])
-    bounds = optimize.Bounds(np.where(np.arange(len(first)) < count, 0, -np.inf)) if lasso else None
+    bounds = optimize.Bounds(np.where(np.arange(len(first)) < count, 0, -np.inf)) if split else None
     options = {"maxiter": 3000, "maxfun": 6000, "ftol": 1e-13, "gtol": 1e-8}
     found = optimize.minimize(
         value_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options

@@ -1,6 +1,6 @@
 """Exact minimisation of a convex objective on a finite sample. It shares nothing with the theory.
 
-Smooth objectives take Newton's method. Kinks, in the loss or from the lasso, take the proximal
+Smooth objectives take Newton's method. Kinks, in the loss or in the penalty, take the proximal
 method of multipliers, whose smooth subproblems take the same Newton's method. Either way a fit
 is returned only once the optimality conditions hold.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
+from quenched.model.penalty import Penalty
 from quenched.simulate.fits.objectives import DataTerm, Slopes
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, NoMinimiserError
@@ -30,11 +31,11 @@ class Smooth(NamedTuple):
 
 
 def minimise(
-    rows: Floats, term: DataTerm, units: int, kinked: bool, ridge: float, lasso: float, bias: bool
+    rows: Floats, term: DataTerm, units: int, kinked: bool, penalty: Penalty, bias: bool
 ) -> tuple[Floats, Floats]:
     """The weights (width, unit) and the bias. With no penalty, the minimiser of least norm."""
     basis = None
-    if not lasso and rows.shape[1] > len(rows):
+    if penalty.quadratic and rows.shape[1] > len(rows):
         # The weights lie in the span of the samples.
         basis, triangle = linalg.qr(rows.T, mode="economic", check_finite=False)
         rows = triangle.T
@@ -45,12 +46,13 @@ def minimise(
     theta = 1e-30 * np.random.default_rng(0).standard_normal(penalised.shape)
 
     def solve(ridge: float, theta: Floats) -> Floats:
-        if kinked or lasso:
-            return _multipliers(design, term, kinked, ridge * penalised, lasso * penalised, theta)
+        if kinked or not penalty.quadratic:
+            by_entry = penalty._replace(ridge=ridge).scaled(penalised)
+            return _multipliers(design, term, kinked, by_entry, theta)
         return _smooth(design, term, ridge, penalised, theta, scale)
 
-    if ridge or lasso:
-        theta = solve(ridge, theta)
+    if any(penalty):
+        theta = solve(penalty.ridge, theta)
     else:
         theta = _without_ridge(lambda r, start: solve(r * scale, start), theta, design, term)
     if bias and np.abs(theta[width]).max() > 0 and _recedes(term, design[:, width:] * theta[width]):
@@ -102,9 +104,10 @@ def _smooth(
 
 
 def _multipliers(
-    design: Floats, term: DataTerm, kinked: bool, ridge: Floats, lasso: Floats, theta: Floats
+    design: Floats, term: DataTerm, kinked: bool, by_entry: Penalty, theta: Floats
 ) -> Floats:
-    strength = max(ridge.max(), lasso.max())
+    ridge, kink = by_entry.ridge, by_entry.kink
+    strength = max(ridge.max(), kink.max())
     scale = float(np.vdot(design, design)) / len(design)
     softness, give, drag = max(scale / strength, 1.0), 1 / strength, 0.1 * min(strength, scale)
     on_loss, on_weights = np.zeros((len(design), theta.shape[1])), np.zeros_like(theta)
@@ -114,28 +117,27 @@ def _multipliers(
         return term.envelope_slopes(h + softness * on_loss, softness) if kinked else term.slopes(h)
 
     def penalty(theta: Floats) -> tuple[Floats, Floats]:
-        pull = theta / give + on_weights
-        slope = ridge * theta + np.clip(pull, -lasso, lasso) + drag * (theta - anchor)
-        return slope, ridge + (np.abs(pull) < lasso) / give + drag
+        slope, curvature = by_entry.envelope(theta / give + on_weights, give)
+        return ridge * theta + slope + drag * (theta - anchor), ridge + curvature + drag
 
     for _ in range(60):
         theta, slack = _newton(
             design, Smooth(data, penalty), theta, max(min(gap / 30, 1e-3), _GOAL)
         )
         h = design @ theta
-        new_loss, new_weights = data(h).first, np.clip(theta / give + on_weights, -lasso, lasso)
+        new_loss, new_weights = data(h).first, by_entry.envelope(theta / give + on_weights, give)[0]
         # Each new multiplier is a subgradient at a point this far from the current one.
         size, reach = np.abs(theta).max() + 1e-4 / max(strength, 1), np.abs(h).max() + 1e-4
         off_loss = kinked * softness * np.abs(new_loss - on_loss).max() / reach
         off_weights = give * np.abs(new_weights - on_weights).max() / size
         pulled = drag * np.abs(theta - anchor).max() / _gradient_scale(design, new_loss)
         gap = max(off_loss, off_weights, pulled, slack)
-        sparse = np.where(np.abs(theta / give + on_weights) < lasso, 0, theta)
+        sparse = np.where(np.abs(theta / give + on_weights) < kink, 0, theta)
         on_loss, on_weights, anchor = new_loss, new_weights, theta
         if gap < 10 * _GOAL:
             break
         softness /= 4 if off_loss > _GOAL and softness * np.abs(on_loss).max() > 1e-5 * reach else 1
-        give /= 4 if off_weights > _GOAL and give * lasso.max() > 1e-5 * size else 1
+        give /= 4 if off_weights > _GOAL and give * kink.max() > 1e-5 * size else 1
         drag /= 4 if drag > 1e-9 * strength else 1
     return _certified(sparse, gap)
 

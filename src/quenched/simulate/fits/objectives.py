@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.numerics.compilation import padded_size
+from quenched.numerics.compilation import padded, padded_size
 from quenched.numerics.functions import Staged
 from quenched.support.checks import Floats
 
@@ -24,16 +24,16 @@ class Slopes(NamedTuple):
 class DataTerm:
     def __init__(self, loss: Staged, labels: Floats) -> None:
         self.count = len(labels)
-        self._rows = np.arange(padded_size(self.count, 1024)) % self.count
-        self._loss, self._labels = jax.device_put((loss, labels[self._rows]))
+        self._size = padded_size(self.count, 1024)
+        self._loss, self._labels = jax.device_put((loss, padded(labels, self._size)))
 
     def slopes(self, h: Floats) -> Slopes:
-        parts = _slopes(self._loss, h[self._rows], self._labels)
+        parts = _slopes(self._loss, padded(h, self._size), self._labels)
         return Slopes(*(np.asarray(part)[: self.count] for part in parts))
 
     def envelope_slopes(self, h: Floats, softness: float) -> Slopes:
         """Those of min over η of loss(η) + (η − h)²/(2·softness), for a sum over the units."""
-        parts = _envelope_slopes(self._loss, h[self._rows], self._labels, softness)
+        parts = _envelope_slopes(self._loss, padded(h, self._size), self._labels, softness)
         return Slopes(*(np.asarray(part)[: self.count] for part in parts))
 
 

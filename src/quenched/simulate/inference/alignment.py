@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from quenched.model.source import Data
-from quenched.model.teacher import Teacher
+from quenched.probes.symmetry import keeps_data
 from quenched.support.checks import Floats
 
 _MOST_DIRECTIONS = 3
@@ -26,9 +26,7 @@ def alignment(data: Data, m: Floats) -> Floats:
         for signs in itertools.product((1, -1), repeat=r)
     ]
     candidates.sort(key=lambda turn: -np.trace(m @ turn))
-    return next(
-        turn for turn in candidates if _keeps_prior(data, turn) and _keeps_labels(data, turn)
-    )
+    return next(turn for turn in candidates if _keeps_prior(data, turn) and keeps_data(data, turn))
 
 
 def _keeps_prior(data: Data, turn: Floats) -> bool:
@@ -39,12 +37,3 @@ def _keeps_prior(data: Data, turn: Floats) -> bool:
     even = np.allclose(means[order], -means[order][::-1])
     even = not means.any() or (even and np.allclose(weights[order], weights[order][::-1]))
     return bool(np.isin(turn, (0, 1, -1) if even else (0, 1)).all())
-
-
-def _keeps_labels(data: Data, turn: Floats) -> bool:
-    if classes := data.classes():
-        before = set(zip(classes.weights, classes.centres[:, 0], classes.labels, strict=True))
-        return before == {(weight, turn[0, 0] * centre, y) for weight, centre, y in before}
-    assert isinstance(data, Teacher)
-    fields = np.random.default_rng(0).standard_normal((2048, len(turn))) * data.gram()[0, 0] ** 0.5
-    return bool(np.allclose(data.clean_label(fields), data.clean_label(fields @ turn)))

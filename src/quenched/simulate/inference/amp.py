@@ -13,20 +13,16 @@ from quenched.posterior import spectral
 from quenched.posterior.channel import Channel
 from quenched.posterior.channels import channel_of
 from quenched.posterior.iteration import informed_start, iterate, nudged
-from quenched.results.dataset import (
-    check_alpha,
-    drop_single_unit,
-    over_alpha,
-    stack,
-    summarise,
-    with_record,
-)
+from quenched.results.dataset import stack, summarise, with_record
+from quenched.results.layouts import posterior_curve
 from quenched.simulate.inference.alignment import alignment
-from quenched.simulate.instances.drawing import check_runs, draw_instance, sample_count
+from quenched.simulate.instances.drawing import draw_instance
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
-from quenched.tasks.amp import MATRIX, check_damping, check_iterations, check_overlap
+from quenched.tasks.amp import check_damping, check_iterations, check_overlap
+from quenched.tasks.points import check_alpha
+from quenched.tasks.runs import Runs
 
 _SETTLED = 1e-7
 
@@ -58,16 +54,16 @@ def amp(
         check_damping(damping),
     )
     channel = channel_of(data, "simulate.amp")
-    d, seeds, seed = check_runs(data, d, seeds, seed, per_seed)
+    runs = Runs(d, seeds, seed, per_seed, data.directions)
     share = check_overlap(overlap, channel)
     if init is not None and checks.choice("init", init, ["spectral"]) and share.any():
         raise ValueError('init="spectral" sets the overlap itself. Leave overlap at 0.')
-    sample_count(np.min(alpha), d)
+    counts = [runs.samples(value) for value in np.ravel(alpha)]
     checks.memory(12 * np.max(alpha) * d * d, "The training set", "Lower d or alpha.")
 
-    def run(value: float, rng: np.random.Generator) -> dict[str, Floats]:
+    def run(n: int, rng: np.random.Generator) -> dict[str, Floats]:
         instance = draw_instance(data, d, rng)
-        rows, labels = instance.draw(rng, sample_count(value, d))
+        rows, labels = instance.draw(rng, n)
         observed = channel.observe(labels)
         if init:
             start = spectral.estimate(data, channel, observed, rows)[1]
@@ -88,17 +84,16 @@ def amp(
         steps = np.minimum(np.arange(iterations + 1), len(overlaps) - 1)
         return {name: values[steps] for name, values in graded.items()}
 
-    def point(index: int, value: float) -> xr.Dataset:
-        runs = [run(value, np.random.default_rng([seed, index, k])) for k in range(seeds)]
-        dims = ("seed", "iteration", *MATRIX)
-        variables = {name: (dims[: values.ndim], values) for name, values in stack(runs).items()}
-        result = xr.Dataset(variables, {"iteration": np.arange(iterations + 1)})
-        return drop_single_unit(summarise(result, per_seed))
+    def point(index: int) -> dict[str, Floats]:
+        rngs = (np.random.default_rng([seed, index, k]) for k in range(seeds))
+        return stack([run(counts[index], rng) for rng in rngs])
 
     with progress("Message passing", np.size(alpha) * seeds) as advance:
-        result = over_alpha(alpha, point)
+        result = summarise(
+            posterior_curve(data.directions, alpha, point, iterations, seeds), per_seed
+        )
     arguments = {"data": data, "alpha": alpha, "iterations": iterations, "overlap": overlap}
-    arguments |= {"damping": damping, "d": d, "seeds": seeds, "seed": seed, "per_seed": per_seed}
+    arguments |= {"damping": damping, **vars(runs)}
     return with_record(result, "simulate", "amp", arguments | ({"init": init} if init else {}))
 
 

@@ -1,23 +1,23 @@
 """Samples seen through real non-linear random features."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from quenched.averages.label_noise import added_noise, with_expected
 from quenched.model.problem import Problem
+from quenched.numerics.compilation import in_chunks
 from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack
-from quenched.simulate.instances.gaussian import Instance, SpectralWorld
-from quenched.simulate.instances.grading import error_by_label, grade, has_class_error
+from quenched.simulate.instances.gaussian import Instance
+from quenched.simulate.instances.grading import grade
 from quenched.support.checks import Floats
 
 FEATURE_TEST_POINTS = 2**12
-_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
@@ -27,28 +27,17 @@ class FeatureInstance(Instance):
     `teacher` is F w*/√d, the direction in which the features carry the teacher's field.
     """
 
-    source: SpectralWorld
+    source: Instance
     projection: Floats
     """F, as (width, d)"""
     activation: Staged
 
     @float64
-    def _features(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Floats]:
-        rows, fields = self.source.inputs(rng, n, dtype)
-        features = rows @ self.projection.T.astype(dtype)
-        flat = features.reshape(-1)
-        # Blocks of one size, so that no new n or width compiles anew.
-        for start in range(0, len(flat), _BLOCK):
-            block = flat[start : start + _BLOCK]
-            padded = block if len(block) == _BLOCK else np.pad(block, (0, _BLOCK - len(block)))
-            block[:] = np.asarray(_activate(self.activation, padded))[: len(block)]
-        features /= dtype(self.width**0.5)
-        return features, fields
-
-    def draw(self, rng: np.random.Generator, n: int, dtype: Any = np.float64) -> tuple[Any, Floats]:
-        """`n` rows of features/√p and their labels."""
-        rows, fields = self._features(rng, n, dtype)
-        return rows, self.data.label(fields, rng.random((n, *self.data.label_shape)))
+    def inputs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Any, Floats]:
+        rows, cluster, fields = self.source.inputs(rng, n, dtype)
+        before = (rows @ self.projection.T.astype(dtype)).ravel()
+        features = in_chunks(partial(_activate, self.activation), 2**16, before).reshape(n, -1)
+        return features / dtype(self.width**0.5), cluster, fields
 
     @float64
     def measure(
@@ -58,13 +47,12 @@ class FeatureInstance(Instance):
         bias: Floats,
         readout: Floats,
         rng: np.random.Generator,
-        detailed: bool = False,
     ) -> dict[str, Floats]:
-        count = FEATURE_TEST_POINTS
-        rows, fields = self._features(rng, count, np.float32)
-        chances = rng.random((count, *self.data.label_shape))
-        labels, targets = with_expected(self.data, fields, chances)
-        floor = labels[0].size * added_noise(self.data).variance
+        """Here `bias` is the mean preactivation, to which features with a mean contribute."""
+        data, count = self.data, FEATURE_TEST_POINTS
+        rows, cluster, fields = self.inputs(rng, count, np.float32)
+        causes = cluster, fields, self.label_uniforms(rng, count)
+        labels, targets = data.label(*causes), data.expected_label(*causes)
         gram = self.source.gram()
         # Regressing on the field removes the noise that its sample variance would add to m and q.
         regressors = np.linalg.pinv(np.c_[fields, np.ones(count)])
@@ -75,14 +63,13 @@ class FeatureInstance(Instance):
             rest, m = h - fields @ slope - centre, np.transpose(slope) @ gram
             error, loss, mse = grade(problem, h, labels, targets, a)
             found = {"m": m, "q": m @ slope + rest.T @ rest / count, "test_loss": loss.mean()}
-            found["test_mse"] = mse.mean() + floor
-            real = self.data.label_kind == "real"
-            found["test_error"] = found["test_mse"] if real else error.mean()
-            if detailed:
-                found["bias"] = centre
-                if has_class_error(problem):
-                    found["class_error"] = error_by_label(error, labels, np.ones(count))
-            students.append(found)
+            found["test_mse"] = mse.mean() + labels[0].size * data.added_variance
+            found["test_error"] = found["test_mse"] if data.label_kind == "real" else error.mean()
+            if data.label_kind == "binary":
+                members = labels[:, None] == [1, -1]
+                with np.errstate(invalid="ignore"):
+                    found["class_error"] = error @ members / members.sum(axis=0)
+            students.append(found | {"bias": centre})
         return stack(students)
 
 

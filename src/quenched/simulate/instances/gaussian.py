@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from quenched.averages.test_metrics import Students, population_metrics
-from quenched.model.problem import Problem
+from quenched.model.problem import Init, Problem
 from quenched.model.source import Data
 from quenched.numerics.matrices import square_root
-from quenched.numerics.sobol import sobol
-from quenched.simulate.instances.grading import error_by_label, has_class_error
 from quenched.support.checks import Floats
 
 TEST_POINTS = 2**13
@@ -25,6 +22,10 @@ class Instance:
     data: Data
     teacher: Floats
     """(width, direction): w*, in the space of the student's weights."""
+    variances: Floats
+    """Of each input, in a cluster of variance 1."""
+    hidden: Floats
+    """The covariance of the part of the teacher's field that the inputs do not explain."""
 
     @property
     def width(self) -> int:
@@ -32,19 +33,50 @@ class Instance:
         return len(self.teacher)
 
     def draw(self, rng: np.random.Generator, n: int, dtype: Any = np.float64) -> tuple[Any, Floats]:
-        """`n` rows x/√d, so that h = rows @ w, and their labels. Class counts are fixed."""
-        d = len(self.teacher)
-        rows = rng.standard_normal((n, d), dtype)
-        rows *= dtype(np.sqrt(self.data.input_variance / d))
-        classes = self.data.classes()
-        if classes is None:
-            fields = rows @ self.teacher.astype(dtype)
-            return rows, self.data.label(fields, rng.random((n, *self.data.label_shape)))
-        index = draw_classes(rng, classes.weights, n)
-        centres = (classes.centres @ self.teacher.T / d).astype(dtype)
+        """`n` rows x/√d, so that h = rows @ w, and their labels."""
+        rows, cluster, fields = self.inputs(rng, n, dtype)
+        return rows, self.data.label(cluster, fields, self.label_uniforms(rng, n))
+
+    def inputs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Any, Floats]:
+        """The rows, their clusters, and the teacher's fields about the centres."""
+        d, (_, centres, variances) = self.width, self.data.clusters()
+        rows, cluster = rng.standard_normal((n, d), dtype), self.draw_clusters(rng, n)
+        scales = np.sqrt(variances[:, None] * self.variances / d).astype(dtype)
+        means, fields = (
+            (centres @ self.teacher.T / d).astype(dtype),
+            np.zeros((n, len(self.hidden))),
+        )
+        teacher = self.teacher.astype(dtype)
         for start in range(0, n, _ROWS_AT_ONCE):
-            rows[start : start + _ROWS_AT_ONCE] += centres[index[start : start + _ROWS_AT_ONCE]]
-        return rows, classes.labels[index]
+            part = np.s_[start : start + _ROWS_AT_ONCE]
+            rows[part] *= scales[cluster[part]] if len(scales) > 1 else scales
+            fields[part] = rows[part] @ teacher
+            if centres.any():
+                rows[part] += means[cluster[part]]
+        if self.hidden.any():
+            unseen = rng.standard_normal(fields.shape) @ square_root(self.hidden)
+            fields += np.sqrt(variances[cluster, None]) * unseen
+        return rows, cluster, fields
+
+    def draw_clusters(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """In random order, with each count within one of its expectation."""
+        ends = np.cumsum(self.data.clusters().shares)[:-1]
+        if not len(ends):
+            return np.zeros(n, int)
+        return rng.permutation(np.searchsorted(ends, (np.arange(n) + rng.random()) / n))
+
+    def label_uniforms(self, rng: np.random.Generator, n: int) -> Floats:
+        shape = (n, *self.data.label_shape)
+        return rng.random(shape) if self.data.reads_fields else np.zeros(shape)
+
+    def start(self, problem: Problem, init: Init, rng: np.random.Generator) -> Floats:
+        """w(0), with one row for each unit."""
+        overlap, variance = init.resolve(problem)
+        start = np.sqrt(variance)[:, None] * rng.standard_normal((problem.units, self.width))
+        start += overlap @ self.teacher.T
+        if problem.spherical:
+            start /= np.sqrt(np.mean(start**2, axis=1, keepdims=True))
+        return np.asarray(start)
 
     def measure(
         self,
@@ -53,74 +85,22 @@ class Instance:
         bias: Floats,
         readout: Floats,
         rng: np.random.Generator,
-        detailed: bool = False,
     ) -> dict[str, Floats]:
-        """`m`, `q` and the test metrics of a stack of students, for a staged problem.
+        """`m`, `q`, `bias` and the test metrics of a stack of students, for a staged problem.
 
         `weights` is (student, width, unit), `bias` (student, unit), `readout` (student, …).
-        `detailed` adds `bias`, the mean preactivation, and `class_error` for one linear unit.
         """
-        (m, q), gram = self._overlaps(np.asarray(weights, float).swapaxes(1, 2)), self.gram()
-        students = Students(m, q, bias, readout)
-        found = {"m": m, "q": q, **population_metrics(problem, gram, students, rng, TEST_POINTS)}
-        if detailed:
-            found["bias"] = bias
-            if has_class_error(problem):
-                found["class_error"] = self._class_error(students, gram, rng)
-        return found
+        rows = np.asarray(weights, float).swapaxes(1, 2)
+        of_fields = rows * (self.variances / self.width)
+        field_q = of_fields @ rows.mT
+        if self.data.reads_fields or self.data.isotropic:
+            m, q = of_fields @ self.teacher, field_q
+        else:
+            m, q = rows @ self.teacher / self.width, rows @ rows.mT / self.width
+        students = Students(m, field_q, bias, readout)
+        metrics = population_metrics(problem, self.gram(), students, rng, TEST_POINTS)
+        return {"m": m, "q": q, **metrics, "bias": bias}
 
     def gram(self) -> Floats:
         """The covariance of the teacher's fields."""
-        return self.teacher.T @ self.teacher / self.width
-
-    def _overlaps(self, rows: Floats) -> tuple[Floats, Floats]:
-        return rows @ self.teacher / self.width, rows @ rows.mT / self.width
-
-    def _class_error(self, students: Students, gram: Floats, rng: np.random.Generator) -> Floats:
-        m, q, classes = students.m[:, 0], students.q[:, 0], self.data.classes()
-        if classes is None:
-            uniforms = sobol(rng, len(gram) + 1, TEST_POINTS)
-            causes = ndtri(uniforms[1:]).T @ square_root(gram)
-            labels, shares = self.data.label(causes, uniforms[0]), np.ones(TEST_POINTS)
-            slope = m @ np.linalg.pinv(gram)
-            variance = q - np.sum(slope * m, axis=1, keepdims=True)
-        else:
-            shares, causes, labels = classes
-            slope, variance = m, self.data.input_variance * q
-        margins = labels * (slope @ causes.T + students.bias)
-        return error_by_label(
-            ndtr(-margins / np.sqrt(np.maximum(variance, 1e-300))), labels, shares
-        )
-
-
-@dataclass(frozen=True)
-class SpectralWorld(Instance):
-    """Inputs with a diagonal covariance. `m` and `q` are the covariances of the fields."""
-
-    variances: Floats
-    hidden: Floats
-    """The covariance of the part of the teacher's field that the inputs do not explain."""
-
-    def inputs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Floats]:
-        """Rows x/√d and the teacher's fields."""
-        rows = rng.standard_normal((n, len(self.teacher)), dtype)
-        rows *= np.sqrt(self.variances / len(self.teacher)).astype(dtype)
-        fields = np.asarray(rows @ self.teacher.astype(dtype), float)
-        return rows, fields + rng.standard_normal(fields.shape) @ square_root(self.hidden)
-
-    def draw(self, rng: np.random.Generator, n: int, dtype: Any = np.float64) -> tuple[Any, Floats]:
-        rows, fields = self.inputs(rng, n, dtype)
-        return rows, self.data.label(fields, rng.random((n, *self.data.label_shape)))
-
-    def gram(self) -> Floats:
         return self.teacher.T * self.variances @ self.teacher / self.width + self.hidden
-
-    def _overlaps(self, rows: Floats) -> tuple[Floats, Floats]:
-        scaled = rows * (self.variances / self.width)
-        return scaled @ self.teacher, scaled @ rows.mT
-
-
-def draw_classes(rng: np.random.Generator, weights: Floats, n: int) -> np.ndarray:
-    """Class indices in random order, each count within one of its expectation."""
-    levels = (np.arange(n) + rng.random()) / n
-    return rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], levels))

@@ -1,12 +1,12 @@
 """Errors and losses of a student on given samples."""
 
+from typing import Any
+
 import jax
-import numpy as np
 from jax import Array
 
-from quenched.model.networks import Linear
 from quenched.model.problem import Problem
-from quenched.numerics.compilation import padded_size
+from quenched.numerics.compilation import in_chunks
 from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 
@@ -14,8 +14,11 @@ from quenched.support.checks import Floats
 @float64
 def grade(problem: Problem, h: Floats, labels: Floats, targets: Floats, readout: Floats) -> Floats:
     """Each sample's error and loss against its label, and squared error against its target."""
-    rows = np.arange(padded_size(len(h))) % len(h)
-    return np.asarray(_grade(problem, h[rows], labels[rows], targets[rows], readout))[:, : len(h)]
+
+    def of_rows(*rows: Floats) -> Any:
+        return _grade(problem, *rows, readout)
+
+    return in_chunks(of_rows, 4096, h, labels, targets, result_axis=1)
 
 
 @jax.jit
@@ -29,14 +32,3 @@ def _grade(problem: Problem, h: Array, labels: Array, targets: Array, readout: A
         return jax.numpy.stack([error, loss, mse])
 
     return jax.vmap(of_sample, out_axes=1)(h, labels, targets)
-
-
-def has_class_error(problem: Problem) -> bool:
-    return problem.data.label_kind == "binary" and isinstance(problem.network, Linear)
-
-
-def error_by_label(errors: Floats, labels: Floats, shares: Floats) -> Floats:
-    """The mean error at label +1 and at label −1; NaN for a label that never occurs."""
-    members = shares[:, None] * (labels[:, None] == [1, -1])
-    with np.errstate(invalid="ignore"):
-        return np.asarray(errors @ members / members.sum(axis=0))

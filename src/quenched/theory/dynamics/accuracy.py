@@ -1,98 +1,98 @@
 """Choosing the effort that meets a tolerance."""
 
 import math
-from dataclasses import replace
 
 from quenched.numerics.compilation import padded_size
 from quenched.support import checks
-from quenched.support.errors import DivergenceError, warn
-from quenched.theory.dynamics.estimate import COARSENING, FEWEST_SCRAMBLES, SMOOTH, Estimate
-from quenched.theory.dynamics.layout import Layout, default_poles
-from quenched.theory.dynamics.scramble import Process
+from quenched.support.errors import ConvergenceError, DivergenceError, warn
+from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Effort, Estimate
+from quenched.theory.dynamics.measurement import Curves
+from quenched.theory.dynamics.process import TILE, Process, detail_at
 
-_MOST_SCRAMBLES = 512
-_FEWEST_PARTICLES = 2**13
-_MOST_PARTICLES = 2**19
-_MOST_KEPT = 450
-_QUICK_DIVERGENCE = 50
-_WORK_BUDGET = 4e9
-"""Particle steps of one linear unit: about a minute on two cores."""
+_MOST_SAMPLES = 512
+_MOST_TILES = 64
+_MOST_LEVELS = 5
+_WORK_BUDGET = 1.5e11
+"""About a minute on two cores."""
+_MEMORY_BUDGET = 4e8
 _TRAINING_SIDE = ("m", "q", "train_error", "distance")
 _CONTROLLED = (*_TRAINING_SIDE, "test_error")
 
 
 def solve(process: Process, tolerance: float, seed: int) -> Estimate:
-    """Add scrambles, particles and history until the tolerance is met, or warn that it is not."""
-    estimate = Estimate(process, starting_layout(process), seed)
-    checks.memory(estimate.layout.bytes_per_run, "The solver", "Use fewer units.")
-    steps = process.training.steps + 1
-    budget = max(_WORK_BUDGET, 3 * FEWEST_SCRAMBLES * steps * estimate.layout.work_per_step)
-    scrambles, blown_at = FEWEST_SCRAMBLES, 0
+    """Add samples, particles and detail until the tolerance is met, or warn that it is not."""
+    effort = starting_effort(process)
+    checks.memory(effort.bytes(process), "The solver", "Use fewer units, steps or waiting steps.")
+    budget = max(_WORK_BUDGET, 4 * FEWEST_SAMPLES * effort.work(process))
+    estimate, samples, blown_at = Estimate(process, effort, seed), FEWEST_SAMPLES, 0
+    if process.training.problem.data.label_kind != "real" and not process.noiseless:
+        # Counting misclassified particles sets the need, which saves a round if it is foreseen.
+        samples = max(samples, min(round(0.05 / tolerance**2 / effort.particles), 12))
+    coarser: list[Curves] | None = None
     while True:
-        cost = steps * estimate.layout.work_per_step
-        budget -= (scrambles - estimate.values.count) * cost
+        effort, cost = estimate.effort, estimate.effort.work(process)
         try:
-            estimate.extend(scrambles)
-            changed = estimate.worst(estimate.raw_change, SMOOTH)[0] > tolerance / 2
-            if changed and not estimate.checked_closely:
-                estimate.check_closely()
+            added = samples - estimate.values.count
+            estimate.extend(samples, coarser)
+            budget -= added * cost
         except DivergenceError as error:
-            # Near the edge of stability compression can blow up by itself. A real divergence is
-            # quick, or comes at the same step with a finer history.
-            real = error.step < _QUICK_DIVERGENCE or abs(error.step - blown_at) < 0.03 * error.step
-            finer = replace(estimate.layout, poles=2 * estimate.layout.poles)
-            if real or not _feasible(finer, budget / steps):
+            # Near the edge of stability forgetting can blow up by itself. A real divergence comes
+            # before anything is forgotten, or at the same step with more detail.
+            remembered = detail_at(effort.level - 1, process).vectors > error.step
+            if remembered or abs(error.step - blown_at) < 0.03 * error.step:
                 raise
-            estimate, scrambles = Estimate(process, finer, seed), FEWEST_SCRAMBLES
-            blown_at = error.step
+            finer, blown_at, coarser = effort._replace(level=effort.level + 1), error.step, None
+            if not _feasible(process, finer, max(budget, 12 * cost)):
+                raise ConvergenceError(
+                    f"The solver blew up at step {error.step}, which moves with the history that "
+                    "it keeps, so the real run may be stable. Use fewer steps, or a lower rate."
+                ) from error
+            estimate, samples = Estimate(process, finer, seed), FEWEST_SAMPLES
             continue
-        reducible = estimate.worst(estimate.compression, SMOOTH)[0] < tolerance
-        needed = (
-            scrambles * min(estimate.worst(estimate.stderr, _CONTROLLED)[0] / tolerance, 1e6) ** 2
-        )
-        better = _better_layout(estimate, tolerance, needed, budget / steps)
-        if better:
-            estimate, scrambles = Estimate(process, better, seed), FEWEST_SCRAMBLES
-        elif (
-            needed > scrambles and reducible and budget >= 2 * cost and scrambles < _MOST_SCRAMBLES
-        ):
+        excess = min(estimate.worst(estimate.stderr, _CONTROLLED)[0] / tolerance, 1e6)
+        needed, coarser = samples * excess**2, None
+        reducible = estimate.worst(estimate.forgetting, SMOOTH)[0] < tolerance
+        if better := _better_effort(estimate, tolerance, needed, budget):
+            coarser = estimate.first if better.tiles == effort.tiles else None
+            estimate, samples = Estimate(process, better, seed), FEWEST_SAMPLES
+        elif needed > samples and reducible and budget >= 2 * cost and samples < _MOST_SAMPLES:
             # The worst of many noisy errors overstates the need, so approach it in stages.
-            aim = min(2 + 0.6 * (needed - scrambles), 3 * scrambles, budget / cost)
-            scrambles = min(scrambles + 2 * math.floor(aim / 2), _MOST_SCRAMBLES)
+            aim = min(4 + 0.6 * (needed - samples), 3 * samples, budget / cost)
+            samples = min(samples + 2 * math.floor(aim / 2), _MOST_SAMPLES)
         else:
             _warn_if_short(estimate, tolerance)
             return estimate
 
 
-def starting_layout(process: Process) -> Layout:
-    """The small scrambles need several particles for each slot, and more as alpha grows."""
-    training = process.training
-    layout = process.layout(_FEWEST_PARTICLES, default_poles(training.steps))
-    wanted = COARSENING * layout.slots * max(4 * process.alpha, 12)
-    particles = min(padded_size(math.ceil(wanted), _FEWEST_PARTICLES), 2**16)
-    # With no noise to sample, a short run draws all it needs from the Sobol net.
-    short = layout.poles == default_poles(0)
-    return replace(layout, particles=particles // 2 if process.noiseless and short else particles)
+def starting_effort(process: Process) -> Effort:
+    """The small scrambles need several particles for each basis vector, and more as alpha grows."""
+    training, ratio = process.training, process.samples_per_weight
+    history = detail_at(0, process).history
+    vectors = min(len(history.asked) + len(history.new) + 10, training.steps + 2)
+    crowding = max(ratio, 1 if process.linear else 1 / ratio)
+    wanted = training.replicas * training.problem.units * vectors * min(max(4 * crowding, 12), 200)
+    return Effort(min(padded_size(math.ceil(wanted / TILE), 1), 8), 0)
 
 
-def _better_layout(
-    estimate: Estimate, tolerance: float, needed: float, budget_per_step: float
-) -> Layout | None:
-    """A layout worth starting again for, if more scrambles of this one will not do."""
-    layout, candidates = estimate.layout, []
-    if estimate.worst(estimate.compression, SMOOTH)[0] > tolerance / 2:
-        candidates.append(replace(layout, poles=2 * layout.poles))
-    biased = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)[0] > 2 * tolerance
-    little_to_lose = 4 * estimate.values.count * layout.work_per_step < budget_per_step
-    if biased or (needed > _MOST_SCRAMBLES / 2 and little_to_lose):
-        candidates.append(replace(layout, particles=4 * layout.particles))
-    return next((better for better in candidates if _feasible(better, budget_per_step)), None)
+def _better_effort(
+    estimate: Estimate, tolerance: float, needed: float, budget: float
+) -> Effort | None:
+    """An effort worth starting again for, if more samples of this one will not do."""
+    process, effort, candidates = estimate.process, estimate.effort, []
+    if estimate.worst(estimate.forgetting, SMOOTH)[0] > tolerance / 2:
+        candidates.append(effort._replace(level=effort.level + 1))
+    biased = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)[0] > 3 * tolerance
+    little_to_lose = 4 * estimate.values.count * effort.work(process) < budget
+    if biased or (needed > 10 * estimate.values.count and little_to_lose):
+        candidates += [effort._replace(tiles=factor * effort.tiles) for factor in (4, 2)]
+    return next((better for better in candidates if _feasible(process, better, budget)), None)
 
 
-def _feasible(layout: Layout, budget_per_step: float) -> bool:
-    allowed = layout.particles <= _MOST_PARTICLES and layout.kept <= _MOST_KEPT
-    affordable = FEWEST_SCRAMBLES * layout.work_per_step <= budget_per_step
-    return allowed and affordable and layout.bytes_per_run < 2**30
+def _feasible(process: Process, effort: Effort, budget: float) -> bool:
+    allowed = effort.tiles <= _MOST_TILES and effort.level <= _MOST_LEVELS
+    affordable = FEWEST_SAMPLES * effort.work(process) <= budget
+    memory = max(_MEMORY_BUDGET, 2 * starting_effort(process).bytes(process))
+    return allowed and affordable and effort.bytes(process) < memory
 
 
 def _warn_if_short(estimate: Estimate, tolerance: float) -> None:
@@ -101,11 +101,11 @@ def _warn_if_short(estimate: Estimate, tolerance: float) -> None:
     if not reached <= tolerance:
         shortfalls.append(f"the standard error of {name} is {reached:.2g}")
     drift, name = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)
-    if drift > 2 * tolerance:
+    if drift > 3 * tolerance:
         shortfalls.append(f"{name} still moves by {drift:.2g} with the number of particles")
     if shortfalls:
         warn(
             f"tolerance={tolerance:g} was not reached: after {estimate.values.count} scrambles of "
-            f"{estimate.layout.particles:,} particles, {' and '.join(shortfalls)}. "
+            f"{estimate.effort.particles:,} particles, {' and '.join(shortfalls)}. "
             "Ask for a larger tolerance or fewer steps, or average runs with different seeds."
         )

@@ -1,100 +1,150 @@
 """The whole response of one unit, by reverse sweeps over recorded curvatures of the loss.
 
-It needs a slope without jumps, and costs the cube of the number of steps. A change x of the weights
-obeys one linear equation for each update t, with the sphere's rescaling z and the momentum μ:
+It needs a linear update on isotropic data and a slope without jumps, and costs the cube of the
+number of steps. A small change x of the weights changes the gradient at step t by
 
-    z(t) x(t+1) − (1 + μ z(t−1)) x(t) + μ x(t−1) + rate(t) Σ G(t,k) x(k) = source(t)
+    ridge·x(t) + Σ G(t,k) x(k) over k ≤ t,
 
-G(t,k) is αΔ times the mean over particles of v(k), where v(t) is the curvature D(t) and
-v(k) = −Δ D(k) Σ R(j,k) v(j) over k < j ≤ t. R is the response to a force.
+where G(t,k) is α times the mean over particles of v(k). Here v(t) is the curvature D(t), and
+v(k) = −D(k) Σ R(j,k) v(j) over k < j ≤ t, with R the response to a force.
 """
 
 import itertools
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from quenched.support.checks import Floats
-from quenched.theory.dynamics.scramble import Process
+from quenched.support.threads import stop_if_abandoned
+from quenched.theory.dynamics.process import Process
 
+Singles = NDArray[np.float32]
 _PANEL = 16
 _PARTICLES_AT_ONCE = 512
 _MULTIPLICATIONS = 2e10
 
 
-def responses(
-    process: Process, curvatures: NDArray[np.float32], norms: Floats, first: int
-) -> tuple[Floats, Floats]:
-    """The responses to a kick and to a force in each update from step `first` on.
+class Record(NamedTuple):
+    """Of several scrambles, from the first waiting step on."""
 
-    `curvatures` is (scramble, step, particle), with the mean over all particles last, and `norms`
-    (scramble, step) holds the sphere's rescalings. Both start at step `first`. Each response is
-    (scramble, step, update), with one more step than there are updates.
-    """
-    training, problem = process.training, process.training.problem
-    rate, momentum = training.plan.rate[first:], training.optimizer.momentum
-    variance, scrambles, updates = problem.data.input_variance, len(curvatures), len(rate)
+    curvatures: Singles
+    """(scramble, step, particle): Δ·∂²loss/∂h² in the batch, and 0 outside."""
+    weights: Singles
+    """(scramble, particle)"""
+    mean_curvatures: Floats
+    """(scramble, step), over all the particles."""
+    norms: Floats
+    """(scramble, step): what the sphere divided the weights by on the way to each step."""
+
+
+class Responses(NamedTuple):
+    """(scramble, step, update)"""
+
+    kick: Floats
+    force: Floats
+    memory: Floats
+    """G"""
+
+
+class _Changes(NamedTuple):
+    """The changes of the weights and of the optimiser's state, as (scramble, source)."""
+
+    x: Floats
+    state: Any
+
+
+def responses(process: Process, record: Record, first: int) -> Responses:
+    """The responses to a kick and to a force in each update from step `first` on."""
+    training, (scrambles, steps, particles) = process.training, record.curvatures.shape
+    updates, optimizer = steps - 1, training.optimizer
     affordable = 6 * _MULTIPLICATIONS / scrambles / max(updates, 1) ** 3
     width = 2 ** int(np.log2(np.clip(affordable, 32, _PARTICLES_AT_ONCE)))
-    stiffness = problem.ridge + process.alpha * variance * curvatures[:, :updates, -1].astype(float)
-    damping = 1 + momentum * np.roll(norms, 1, axis=1)[:, :updates]
 
-    green = np.zeros((scrambles, updates, updates + 1))
+    def update(now: _Changes, gradient: Any, t: int) -> _Changes:
+        gradient, rate = gradient + training.problem.ridge * now.x, training.plan.rate[first + t]
+        x, state = optimizer.update(now.x, gradient, now.state, first + t, rate)
+        return _Changes(x / record.norms[:, t + 1, None], state)
+
+    # Sources 2k and 2k + 1 are a force and a kick in the update k.
+    paths = np.zeros((scrambles, 2 * steps, steps))
+    memory = np.zeros((scrambles, steps, steps))
+    now = _Changes(paths[..., 0].copy(), optimizer.init(paths[..., 0]))
     for start in range(0, updates, _PARTICLES_AT_ONCE // width):
         rows = np.arange(start, min(start + _PARTICLES_AT_ONCE // width, updates))
-        equations, own = np.zeros((scrambles, len(rows), len(rows) + 2)), rows - start
-        equations[:, own, own] = momentum
-        equations[:, own, own + 1] = rate[rows] * stiffness[:, rows] - damping[:, rows]
-        equations[:, own, own + 2] = norms[:, rows]
+        stop = rows[-1] + 1
         # Each row takes other particles, so that their noise averages out over time.
-        offset = start * width % (curvatures.shape[2] - 1)
-        chosen = curvatures[:, : rows[-1] + 1, offset : offset + len(rows) * width]
-        _sweep(green, equations, chosen, variance * rate, process.alpha)
+        offset = start * width % particles
+        chosen = np.s_[offset : offset + len(rows) * width]
+        weights = record.weights[:, chosen].reshape(scrambles, len(rows), width)
+        seeds = process.alpha * weights / weights.sum(axis=2, keepdims=True)
+        memory[:, rows, rows] = process.alpha * record.mean_curvatures[:, rows]
+        unopposed, gains = _without_memory(update, now, rows, optimizer)
+        curvatures = record.curvatures[:, :stop, chosen]
+        _sweep(memory[:, rows[0] : stop, :stop], paths[:, ::2], unopposed, gains, curvatures, seeds)
 
-    # A kick moves the weights and not their velocity, so momentum must not carry it on.
-    kick = green.copy()
-    kick[:, :-1] -= momentum * green[:, 1:]
-    green *= rate[:, None]
-    return kick.mT, green.mT
+        far = paths[:, :, : start + 1] @ memory[:, rows, : start + 1].mT
+        for t in rows.tolist():
+            near = paths[:, :, start + 1 : t + 1] @ memory[:, t, start + 1 : t + 1, None]
+            gradient = far[..., t - start] + near[..., 0]
+            gradient[:, 2 * t] -= 1
+            now = update(now, gradient, t)
+            now.x[:, 2 * t + 1] += 1 / record.norms[:, t + 1]
+            paths[..., t + 1] = now.x
+        stop_if_abandoned()
+    return Responses(paths[:, 1::2].mT, paths[:, ::2].mT, memory)
+
+
+def _without_memory(
+    update: Any, now: _Changes, rows: np.ndarray, optimizer: Any
+) -> tuple[Floats, Floats]:
+    """x after each of the updates `rows` if G were zero there, and its gain from their gradients.
+
+    They are (scramble, source of a force, row) and (scramble, row of the gradient, row).
+    """
+    forced, count = jax.tree.map(lambda part: part[:, ::2], now), len(rows)
+    still = np.zeros((len(now.x), count))
+    pushed, unopposed, gains = _Changes(still, optimizer.init(still)), [], []
+    for t in rows.tolist():
+        forced = update(forced, -1.0 * (np.arange(forced.x.shape[1]) == t), t)
+        pushed = update(pushed, 1.0 * (rows == t), t)
+        unopposed.append(forced.x)
+        gains.append(pushed.x)
+    return np.stack(unopposed, axis=2), np.stack(gains, axis=2)
 
 
 def _sweep(
-    green: Floats, equations: Floats, curvatures: NDArray[np.float32], gain: Floats, alpha: float
+    memory: Floats, force: Floats, unopposed: Floats, gains: Floats, curvatures: Singles, seeds: Any
 ) -> None:
-    """Extend `green`, which is x as (scramble, source, step), through a few more updates.
+    """Fill in a few rows of G, whose diagonal is set, given R up to the first of their steps.
 
-    Their sweeps run side by side, from the latest source back, since each source needs G only at
-    later ones. `equations` holds their coefficients from x(start − 1) on, and `gain` is Δ·rate.
+    Their sweeps run side by side from the latest source k back. Each needs R(·, k) at their own
+    steps too, and that depends only on the G(·, j > k) which are known by then.
     """
-    scrambles, stop, particles = curvatures.shape
-    count = equations.shape[1]
+    (scrambles, stop, particles), count = curvatures.shape, memory.shape[1]
     start, width = stop - count, particles // count
-    to_memory = (alpha / width * gain[start:stop]).astype(np.float32)
-    ones = np.ones(width, np.float32)
-    # For each k: the v of every row's particles, and then rate·G of every row.
+    # For each step: the v of every row's particles, and then G of every row.
     table = np.zeros((scrambles, stop, particles + count), np.float32)
     for row in range(count):
-        columns = slice(row * width, (row + 1) * width)
-        table[:, start + row, columns] = curvatures[:, start + row, columns]
+        own = np.s_[row * width : (row + 1) * width]
+        table[:, start + row, own] = curvatures[:, start + row, own] * seeds[:, row]
+    table[:, start, particles] = memory[:, 0, start]
+    ones = np.ones(width, np.float32)
 
     for high, low in itertools.pairwise([stop, *range(start, 0, -_PANEL), 0]):
-        edge = min(high, start + 1)
-        known = green[:, low:high, : start + 1].astype(np.float32)
+        edge, known = min(high, start + 1), force[:, low:high, : start + 1].astype(np.float32)
         far = known[:, :, edge:] @ table[:, edge : start + 1]
-        sources = -green[:, low:high, [start - 1, start]] @ equations[:, :, :2].mT
         for k in reversed(range(low, high)):
             if k >= start:
-                sources[:, k - low, k - start] += 1
-                inverse = np.linalg.inv(equations[:, :, 2:]).mT
+                # x = unopposed + (G·x + what the older steps add)·gains, solved for x.
+                feedback = np.pad(memory[:, :, start + 1 :], [(0, 0), (0, 0), (0, 1)]).mT @ gains
+                inverse = np.linalg.inv(np.eye(count) - feedback)
             sums = known[:, k - low, None, k + 1 : edge] @ table[:, k + 1 : edge]
             sums += far[:, k - low, None]
-            new = (sources[:, k - low, None] - sums[..., particles:]) @ inverse
-            green[:, k, None, start + 1 : stop + 1] = new
-            if count > 1:
-                sums += new[..., :-1].astype(np.float32) @ table[:, start + 1 :]
-            adjoint = sums[:, 0, :particles] * curvatures[:, k]
-            adjoint *= np.float32(-gain[k])
-            table[:, k, :particles] += adjoint
-            table[:, k, particles:] = adjoint.reshape(scrambles, count, width) @ ones * to_memory
-            if k > start:
-                equations[:, :, k - start + 1] += table[:, k, particles:]
+            x = (unopposed[:, k, None] + sums[..., particles:] @ gains) @ inverse
+            sums += x[..., :-1].astype(np.float32) @ table[:, start + 1 :]
+            v = -sums[:, 0, :particles] * curvatures[:, k]
+            table[:, k, :particles] += v
+            memory[:, :, k] += v.reshape(scrambles, count, width) @ ones
+            table[:, k, particles:] = memory[:, :, k]

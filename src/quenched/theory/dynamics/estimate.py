@@ -1,12 +1,12 @@
 """Scrambles combined into curves with error bars.
 
-Each sample pairs a scramble of N particles with one of N/8, and extrapolates to N = ∞. Repeating
-a few scrambles with another number of moving sums measures the error of compression.
+Each sample pairs a scramble of N particles with its own first quarter, and extrapolates to N = ∞.
+Repeating the first samples with less detail measures the error of forgetting.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -15,20 +15,53 @@ from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
-from quenched.theory.dynamics.layout import History, Layout, history_of
-from quenched.theory.dynamics.scramble import Curves, Process, run, with_test_metrics
+from quenched.theory.dynamics.measurement import Curves, measure, with_test_metrics
+from quenched.theory.dynamics.process import TILE, Process, Tiling, detail_at
+from quenched.theory.dynamics.scrambles import Scrambles, axes_needed
 
-FEWEST_SCRAMBLES = 6
-COARSENING = 8
+FEWEST_SAMPLES = 6
+CHECKED_SAMPLES = 3
+COARSENING = 4
 SMOOTH = ("m", "q", "train_loss", "distance")
-"""The curves on which compression is checked. The others are too noisy to show it."""
-_FIRST_CHECKS = 2
-_ENOUGH_FOR_RINGING = 96
+"""The curves on which detail is checked. The others are too noisy to show it."""
 _ROUNDING = 1e-6
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
-Job = tuple[Layout, History, int]
-"""A layout, the history that it keeps, and the scramble's index."""
+
+class Effort(NamedTuple):
+    tiles: int
+    """Of a small scramble."""
+    level: int
+
+    @property
+    def particles(self) -> int:
+        return COARSENING * self.tiles * TILE
+
+    @property
+    def group(self) -> int:
+        """How many samples are computed together, which shares the cost of Python."""
+        return max(8 // self.tiles, CHECKED_SAMPLES)
+
+    def work(self, process: Process) -> float:
+        """The cost of a sample, in products of one particle with one axis."""
+        rows, axes, particles = self._sizes(process)
+        return (process.training.steps + 1) * (particles * (axes + 80) + axes**2) * (3 + rows) / 4
+
+    def bytes(self, process: Process) -> float:
+        """The memory of a group."""
+        (rows, axes, particles), training = self._sizes(process), process.training
+        spaces = 1 if training.problem.data.isotropic or not process.linear else 30
+        frame, each_step = 16 * axes * spaces, 400 * rows * (rows + 3)
+        if len(training.waiting_steps):
+            each_step += 2 * rows * (frame if process.linear else 2 * particles)
+        held = 6 * particles * (axes + 20 * rows) + 4 * frame * axes
+        return float(self.group * (held + each_step * training.steps))
+
+    def _sizes(self, process: Process) -> tuple[int, int, int]:
+        training = process.training
+        axes = axes_needed(process, detail_at(self.level, process), training.replicas)
+        particles = (COARSENING + 1) * self.tiles * TILE * (2 - process.linear)
+        return training.replicas * training.problem.units, axes, particles
 
 
 class Tally:
@@ -50,104 +83,79 @@ class Tally:
 
     def stderr(self, name: str) -> Floats:
         """Widened by Student's t, so that two of them cover 95% however few the scrambles."""
-        widening = stdtrit(self.count - 1, ndtr(2)) / 2
-        return np.asarray(widening * np.sqrt(self._squares[name] / self.count / (self.count - 1)))
+        return np.asarray(stdtrit(self.count - 1, ndtr(2)) / 2 * self._spread(name))
 
-    def bounds(self, name: str) -> tuple[Floats, Floats]:
-        """The least and the most that the size of the mean can be.
+    def beyond_noise(self, name: str) -> Floats:
+        """The least that the size of the mean can be.
 
-        They allow for the largest noise up to each step, since with few scrambles one step's own
+        It allows for the largest noise up to each step, since with few scrambles one step's own
         spread is too uncertain to judge that step by.
         """
-        spread = np.sqrt(self._squares[name] / self.count / (self.count - 1))
-        size, margin = np.abs(self.mean[name]), 2.5 * np.maximum.accumulate(spread)
-        return np.maximum(size - margin, 0), size + margin
+        margin = stdtrit(self.count - 1, 0.98) * np.maximum.accumulate(self._spread(name))
+        return np.asarray(np.maximum(np.abs(self.mean[name]) - margin, 0))
+
+    def _spread(self, name: str) -> Floats:
+        return np.asarray(np.sqrt(self._squares[name] / self.count / (self.count - 1)))
 
 
 class Estimate:
-    """All the scrambles at one number of particles and one number of moving sums."""
+    """All the samples at one effort."""
 
-    def __init__(self, process: Process, layout: Layout, seed: int) -> None:
-        self.process, self.layout, self.seed = process, layout, seed
-        # One compilation serves the small scrambles with and without their finer history.
-        self._small = replace(
-            layout,
-            particles=layout.particles // COARSENING,
-            poles=layout.poles * 3 // 2,
-            curvatures=False,
-        )
-        self._history = history_of(layout.poles)
-        self.values, self._extrapolations = Tally(), Tally()
-        self._finer, self._coarser = Tally(), Tally()
-        self._originals: dict[tuple[Layout, int], Curves] = {}
+    def __init__(self, process: Process, effort: Effort, seed: int) -> None:
+        self.process, self.effort, self.seed = process, effort, seed
+        self.values, self._extrapolations, self._changes = Tally(), Tally(), Tally()
+        self.first: list[Curves] = []
+        """The first samples' smooth curves, which check those of the next level."""
 
-    @property
-    def checked_closely(self) -> bool:
-        return self._coarser.count > 0
+    def extend(self, samples: int, coarser: list[Curves] | None = None) -> None:
+        """Bring the number of samples up to `samples`. `coarser` is `first` of the level below."""
+        level, new = self.effort.level, range(self.values.count, samples)
+        size = min(self.effort.group, -(-len(new) // 2) if self.first or coarser else len(new))
+        jobs = [(level, new[start : start + size]) for start in range(0, len(new), size)]
+        if not (self.first or coarser):
+            jobs.insert(1, (level - 1, range(CHECKED_SAMPLES)))
+        for (own_level, _), found in zip(jobs, self._run(jobs), strict=True):
+            if own_level < level:
+                coarser = [limit for limit, _ in found]
+                continue
+            for limit, step in found:
+                self.values.add(limit)
+                self._extrapolations.add(step)
+                if len(self.first) < CHECKED_SAMPLES:
+                    self.first.append({name: limit[name] for name in SMOOTH if name in limit})
+        for own, other in zip(self.first, coarser or [], strict=False):
+            self._changes.add({name: own[name] - other[name] for name in own})
 
-    def extend(self, scrambles: int) -> None:
-        """Bring the number of samples up to `scrambles`."""
-        indices, layouts = range(self.values.count, scrambles), (self.layout, self._small)
-        jobs = [(layout, self._history, index) for index in indices for layout in layouts]
-        checks = self._finer_jobs(_FIRST_CHECKS)
-        results = self._run(jobs + checks)
-        for index in indices:
-            large, small = next(results), next(results)
-            step = {name: (large[name] - small[name]) / (COARSENING - 1) for name in large}
-            limit = {name: large[name] + step[name] for name in large}
-            rng = np.random.default_rng([self.seed, self.layout.particles, index])
-            points = self.layout.particles // 4
-            self.values.add(with_test_metrics(self.process, limit, rng, points))
-            self._extrapolations.add({name: values.mean(axis=1) for name, values in step.items()})
-            if index < FEWEST_SCRAMBLES:
-                for layout, curves in zip(layouts, (large, small), strict=True):
-                    self._originals[layout, index] = {n: curves[n] for n in SMOOTH if n in curves}
-        self._tally_changes(checks, results)
+    def forgetting(self, name: str) -> Floats:
+        """The error of compression, of the resolution and of reducing a spectrum.
 
-    def check_closely(self) -> None:
-        """Repeat more small scrambles with a finer history, and large ones with a coarser."""
-        jobs = self._finer_jobs(FEWEST_SCRAMBLES)
-        coarser = self._history._replace(poles=self.layout.poles * 3 // 4)
-        jobs += [(self.layout, coarser, k) for k in range(FEWEST_SCRAMBLES)]
-        self._tally_changes(jobs, self._run(jobs))
-
-    def raw_change(self, name: str) -> Floats:
-        """What a finer history changed, noise included."""
-        return np.abs(self._finer.mean[name])
-
-    def compression(self, name: str) -> Floats:
-        """The error of compression: the largest change so far, since it oscillates.
-
-        A coarser history errs by more than the one in use, so the finer one caps what it shows.
-        The finer one cannot decide alone: it is noisy, and adds to the small scrambles' own bias.
+        It is the largest change so far from the level below, since it oscillates. That level errs
+        by more than this one, so the change counts as two standard errors.
         """
-        least, most = np.maximum.accumulate(self._finer.bounds(name), axis=1)
-        if not self.checked_closely:
-            return np.asarray(least)
-        proven, possible = np.maximum.accumulate(self._coarser.bounds(name), axis=1)
-        # Momentum rings, and a short history then errs by less than the scatter that it adds. With
-        # no noise a long enough one changes nothing, so there the scatter itself counts against it.
-        ringing = self.process.noiseless and self.process.training.optimizer.momentum > 0
-        strict = ringing and self.layout.poles < _ENOUGH_FOR_RINGING
-        return np.asarray(np.minimum(possible if strict else proven, most))
+        return np.asarray(np.maximum.accumulate(self._changes.beyond_noise(name)) / 2)
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
-        return self._extrapolations.bounds(name)[0]
+        return self._extrapolations.beyond_noise(name)
 
     def stderr(self, name: str) -> Floats:
         size = np.abs(np.nan_to_num(self.values.mean[name], posinf=0))
         if name in SMOOTH:
-            compression = self.compression(name)
+            forgetting = self.forgetting(name)
         else:
             # Errors and the like follow from the smooth curves, and err in the same proportion.
             shares = [
-                (self.compression(smooth) / np.maximum(1, np.abs(mean))).reshape(len(size), -1)
+                (self.forgetting(smooth) / np.maximum(1, np.abs(mean))).reshape(len(size), -1)
                 for smooth, mean in self.values.mean.items()
                 if smooth in SMOOTH
             ]
-            compression = (np.hstack(shares).max(axis=1) * np.maximum(1, size).T).T
-        squares = self.values.stderr(name) ** 2 + (_ROUNDING * size) ** 2 + compression**2
+            forgetting = (np.hstack(shares).max(axis=1) * np.maximum(1, size).T).T
+        squares = self.values.stderr(name) ** 2
+        if name == "train_error" and self.process.training.problem.data.label_kind != "real":
+            # A count's noise varies slowly, so the steps nearby know its size better than one does.
+            padded = np.pad(squares, 3, "reflect")
+            squares = (squares > 0) * np.convolve(padded, np.full(7, 1 / 7), "valid")
+        squares = squares + (_ROUNDING * size) ** 2 + forgetting**2
         if name == "support_fraction":
             # Once residuals are down to rounding, any further change may be rounding's doing.
             loss = np.abs(self.values.mean["train_loss"])
@@ -181,27 +189,27 @@ class Estimate:
             curves |= {name: mean, f"{name}_stderr": self.stderr(name)}
         return curves
 
-    def _finer_jobs(self, count: int) -> list[Job]:
-        return [
-            (self._small, history_of(self._small.poles), k) for k in range(self._finer.count, count)
-        ]
-
-    def _tally_changes(self, jobs: list[Job], results: Iterator[Curves]) -> None:
-        for (layout, _, index), curves in zip(jobs, results, strict=True):
-            original = self._originals[layout, index]
-            tally = self._coarser if layout == self.layout else self._finer
-            tally.add({name: (curves[name] - original[name]).mean(axis=1) for name in original})
-
-    def _run(self, jobs: list[Job]) -> Iterator[Curves]:
-        steps = self.process.training.steps + 1
-        with progress("Solving", steps * sum(job[0].work_per_step for job in jobs)) as advance:
+    def _run(self, jobs: list[tuple[int, range]]) -> Iterator[list[tuple[Curves, Curves]]]:
+        process, tiles = self.process, self.effort.tiles
+        with progress("Solving", len(jobs) * (process.training.steps + 1)) as advance:
 
             @float64
-            def task(layout: Layout, history: History, index: int) -> Curves:
-                rng = np.random.default_rng(
-                    [self.seed, layout.poles, layout.particles, index, 0, 1]
-                )
-                return run(self.process, layout, history, rng, advance)
+            def group(level: int, draws: range) -> list[tuple[Curves, Curves]]:
+                """Each sample's limit, and its step from N to that limit."""
+                key, detail = [self.seed, tiles], detail_at(level, process)
+                tiling = Tiling(draws, COARSENING * tiles, (COARSENING * tiles, tiles))
+                scrambles = Scrambles(process, tiling, detail, key, process.training.replicas)
+                curves, samples = measure(scrambles, lambda: advance(1)), []
+                for k, draw in enumerate(draws):
+                    step = {
+                        n: (x[k] - x[len(draws) + k]) / (COARSENING - 1) for n, x in curves.items()
+                    }
+                    limit = {name: x[k] + step[name] for name, x in curves.items()}
+                    rng = np.random.default_rng([*key, 2, draw])
+                    points = self.effort.particles // 2 if level == self.effort.level else 0
+                    limit = with_test_metrics(process, limit, rng, points)
+                    samples.append((limit, {name: x.mean(axis=1) for name, x in step.items()}))
+                return samples
 
-            tasks = (functools.partial(task, *job) for job in jobs)
-            yield from in_threads(tasks, self.layout.bytes_per_run)
+            tasks = (functools.partial(group, *job) for job in jobs)
+            yield from in_threads(tasks, self.effort.bytes(process))

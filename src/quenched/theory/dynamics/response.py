@@ -2,29 +2,27 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from quenched.model.problem import Problem
 from quenched.numerics.functions import name_of
 from quenched.numerics.precision import float64
+from quenched.probes.convexity import slope_jumps
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.tasks.training import KICK, Training
 from quenched.theory.dynamics import adjoint
-from quenched.theory.dynamics.estimate import Tally
-from quenched.theory.dynamics.layout import Layout, history_of
-from quenched.theory.dynamics.scramble import Curves, Probe, Process, chunks
+from quenched.theory.dynamics.estimate import COARSENING, Effort, Tally
+from quenched.theory.dynamics.measurement import Curves
+from quenched.theory.dynamics.process import Process, Tiling, detail_at
+from quenched.theory.dynamics.scrambles import Probe, Scrambles
 
 MAX_ADJOINT_STEPS = 1500
 MAX_PROBES = 16
-_SCRAMBLES = 8
+_GROUPS, _SCRAMBLES = 2, 3
+_RECORDED_TILES = 2
 
 
 def suits_adjoint(training: Training) -> bool:
@@ -33,9 +31,13 @@ def suits_adjoint(training: Training) -> bool:
     window = training.steps - int(waiting[0])
     if problem.units > 1:
         obstacle = "a network of several units"
+    elif not problem.data.isotropic:
+        obstacle = "inputs that are not isotropic"
+    elif not (training.optimizer.linear and problem.penalty.quadratic):
+        obstacle = "an update that is not linear"
     elif window > MAX_ADJOINT_STEPS:
         obstacle = f"more than {MAX_ADJOINT_STEPS:,} steps after the first waiting step"
-    elif _slope_jumps(problem):
+    elif slope_jumps(problem):
         obstacle = f"a slope that jumps, as that of {name_of(problem.loss)} does on this network"
     else:
         return True
@@ -47,88 +49,75 @@ def suits_adjoint(training: Training) -> bool:
     return False
 
 
-def response_curves(process: Process, layout: Layout, seed: int, by_adjoint: bool) -> Curves:
+def response_curves(process: Process, effort: Effort, seed: int, by_adjoint: bool) -> Curves:
     tally = Tally()
-    for curves in (_by_adjoint if by_adjoint else _by_probes)(process, layout, seed):
+    for curves in (_by_adjoint if by_adjoint else _by_probes)(process, effort, seed):
         tally.add(curves)
     return tally.mean | {f"{name}_stderr": tally.stderr(name) for name in tally.mean}
 
 
-def _by_adjoint(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
-    training = process.training
-    waiting, first = training.waiting_steps, int(training.waiting_steps[0])
-    layout = replace(layout, replicas=1, curvatures=True)
+def _tiling(group: int, tiles: int) -> Tiling:
+    return Tiling(range(group * _SCRAMBLES, (group + 1) * _SCRAMBLES), tiles, (tiles,))
+
+
+def _by_adjoint(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:
+    waiting, detail = process.training.waiting_steps, detail_at(effort.level, process)
+    first, tiles = int(waiting[0]), max(COARSENING * effort.tiles, 8)
+
+    def recorded(values: np.ndarray) -> np.ndarray:
+        return values.reshape(_SCRAMBLES, tiles, -1)[:, :_RECORDED_TILES].reshape(_SCRAMBLES, -1)
 
     @float64
-    def record(index: int) -> tuple[np.ndarray, Floats]:
-        rng = np.random.default_rng([seed, 1, index])
-        curvatures, norms, done = [], [], 0
-        for chunk in chunks(process, layout, history_of(layout.poles), rng, lambda _: None):
-            wanted = slice(max(first - done, 0), None)
-            curvatures.append(chunk.observed.curvatures[wanted].copy())
-            norms.append(chunk.observed.norms[wanted, 0])
-            done += len(chunk.observed.norms)
-        return np.concatenate(curvatures), np.concatenate(norms)
+    def group(index: int) -> adjoint.Responses:
+        scrambles = Scrambles(process, _tiling(index, tiles), detail, [seed, 0], 1, None, True)
+        space, log = scrambles.samples.space, []
+        for count, step in enumerate(scrambles.run()):
+            if count >= first:
+                mean = space.dots(step.pull.curvatures, np.ones_like(space.weights))[:, 0, 0]
+                # A sample that is never seen again acts only through the mean curvature.
+                own = recorded(step.pull.curvatures) * process.training.batches.reused
+                log.append((own, mean, scrambles.norms[:, 0]))
+        curvatures, means, norms = (np.stack(part, axis=1) for part in zip(*log, strict=True))
+        record = adjoint.Record(curvatures, recorded(space.weights), means, norms)
+        return adjoint.responses(process, record, first)
 
-    records = in_threads(functools.partial(record, index) for index in range(_SCRAMBLES))
-    curvatures, norms = map(np.stack, zip(*records, strict=True))
-    if layout.fresh:
-        # No sample is seen twice, so only the mean curvature acts.
-        curvatures[:, :, :-1] = 0
-    for kick, force in zip(*adjoint.responses(process, curvatures, norms, first), strict=True):
-        kick, force = (np.pad(rows, ((first, 0), (0, 1))) for rows in (kick, force))
-        since = np.cumsum(force[:, ::-1], axis=1)[:, ::-1]
-        yield {
-            "response": kick[:, waiting - first],
-            "integrated_response": since[:, waiting - first],
-        }
+    for found in in_threads(functools.partial(group, index) for index in range(_GROUPS)):
+        for kick, force in zip(found.kick, found.force, strict=True):
+            since = np.cumsum(force[:, ::-1], axis=1)[:, ::-1]
+            yield {
+                name: np.pad(values[:, waiting - first], ((first, 0), (0, 0)))
+                for name, values in (("response", kick), ("integrated_response", since))
+            }
 
 
-def _by_probes(process: Process, layout: Layout, seed: int) -> Iterator[Curves]:
-    training = process.training
-    layout = replace(layout, replicas=2, particles=max(layout.particles, 2**14))
-    clock, waiting = np.arange(training.steps), training.waiting_steps
-    idle = np.zeros(training.steps)
+def _by_probes(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:
+    training, detail = process.training, detail_at(effort.level, process)
+    clock, waiting, units = (
+        np.arange(training.steps),
+        training.waiting_steps,
+        training.problem.units,
+    )
+    idle, tiles = np.zeros(training.steps), max(2 * COARSENING * effort.tiles, 16)
     probes = [(Probe(idle, KICK * (clock == step)), KICK) for step in waiting]
     for step in waiting:
         force = training.force(step)
         probes.append((Probe(force * (clock >= step), idle), force))
-    work = _SCRAMBLES * len(probes) * (training.steps + 1) * layout.work_per_step
-    with progress("Measuring the response", work) as advance:
+    with progress("Measuring the response", _GROUPS * len(probes)) as advance:
 
         @float64
-        def measure(index: int, probe: Probe, size: float) -> Floats:
-            rng = np.random.default_rng([seed, 1, index])
-            pieces = chunks(process, layout, history_of(layout.poles), rng, advance, probe)
-            return np.asarray(np.concatenate([c.observed.displacement for c in pieces]) / size)
+        def displacement(index: int, probe: Probe, size: float) -> Floats:
+            scrambles, found = (
+                Scrambles(process, _tiling(index, tiles), detail, [seed, 0], 2, probe),
+                [],
+            )
+            for _ in scrambles.run():
+                gap = scrambles.weights[:, units:] - scrambles.weights[:, :units]
+                found.append(np.trace(scrambles.space.dots(gap, scrambles.field), axis1=1, axis2=2))
+            advance(1)
+            return np.asarray(np.divide(found, units * size))
 
-        for index in range(_SCRAMBLES):
-            tasks = (functools.partial(measure, index, *probe) for probe in probes)
-            kicked, pushed = np.split(np.stack(list(in_threads(tasks, layout.bytes_per_run))), 2)
-            yield {"response": kicked.T, "integrated_response": pushed.T}
-
-
-def _slope_jumps(problem: Problem) -> bool:
-    """Whether the slope changes, somewhere, by more than its derivative accounts for."""
-    rng, data = np.random.default_rng(0), problem.data
-    classes = data.classes()
-    fields = rng.standard_normal((16, data.directions))
-    labels = classes.labels if classes else data.label(fields, rng.random((16, *data.label_shape)))
-    # Irrational offsets keep the grid off the kinks, which users put at round numbers.
-    grid = np.sinh(np.linspace(-5, 5, 40_000) + 1e-5 * np.pi)
-    readout = problem.network.initial_readout()
-    slope, curvature = np.asarray(_derivatives(problem.for_samples(), grid, labels, readout))
-    with np.errstate(invalid="ignore", over="ignore"):
-        steepest = np.maximum(np.abs(curvature[:, 1:]), np.abs(curvature[:, :-1]))
-        excess = np.abs(np.diff(slope)) - 2 * steepest * np.diff(grid)
-        typical = np.abs(slope[:, np.abs(grid) < 3]).mean(axis=1, keepdims=True)
-        return bool(np.any(excess > 1e-4 * (typical + np.abs(slope[:, 1:]))))
-
-
-@jax.jit
-def _derivatives(problem: Problem, grid: Array, labels: Array, readout: Array) -> Array:
-    def loss(h: Array, label: Array) -> Array:
-        return problem.sample_loss(h[None], label, readout)
-
-    both = jax.value_and_grad(jax.grad(loss))
-    return jnp.stack(jax.vmap(jax.vmap(both, (0, None)), (None, 0))(grid, labels))
+        for index in range(_GROUPS):
+            tasks = (functools.partial(displacement, index, *probe) for probe in probes)
+            for each in np.stack(list(in_threads(tasks, 4 * effort.bytes(process)))).T:
+                kicked, pushed = np.split(each, 2, axis=1)
+                yield {"response": kicked, "integrated_response": pushed}

@@ -1,25 +1,23 @@
 """One large gradient step on a wide first layer, as d → ∞."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from quenched.model import losses, noise
-from quenched.model.features import RandomFeatures
-from quenched.model.problem import Problem
-from quenched.model.teacher import Teacher
+from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.results.dataset import check_alpha, drop_single_unit, with_record
-from quenched.tasks.one_step import OneStep, prepare_one_step
+from quenched.results.curves import labelled
+from quenched.results.dataset import with_record
+from quenched.tasks.one_step import prepare_one_step
+from quenched.tasks.points import check_alpha
 from quenched.theory.statics.erm import erm
 
 
 @float64
 def one_step(
-    data: Teacher,
+    data: Data,
     activation: Callable[..., Any],
     width_ratio: float,
     learning_rate: float,
@@ -40,18 +38,18 @@ def one_step(
     m = drift * xr.DataArray(step.correlation, dims="direction")
     scatter = step.learning_rate**2 * samples * step.label_variance * step.mean_square_slope
     q = 1 + drift**2 * step.linear_variance + scatter
-    without_step = _random_features(step, activation, alpha)
-    result = xr.Dataset(
-        {
-            "m": m,
-            "q": q,
-            "cosine": m / np.sqrt(q * data.prior.second_moment),
-            "test_mse_bound": xr.full_like(q, step.bound),
-            "test_mse_bound_stderr": xr.full_like(q, step.bound_stderr),
-            "random_features_test_mse": without_step.test_mse.variable,
-            "status": without_step.status.variable,
-        },
-        {"alpha": np.array(alpha)},
+    without_step = erm(step.without_step(), alpha)
+    arrays = {
+        "m": m,
+        "q": q,
+        "cosine": m / np.sqrt(q * data.prior.second_moment),
+        "test_mse_bound": xr.full_like(q, step.bound),
+        "test_mse_bound_stderr": xr.full_like(q, step.bound_stderr),
+        "random_features_test_mse": without_step.test_mse,
+        "status": without_step.status,
+    }
+    result = labelled(
+        {k: (x.dims, x.values) for k, x in arrays.items()}, {"alpha": np.array(alpha)}
     )
     arguments = {
         "data": data,
@@ -61,16 +59,4 @@ def one_step(
         "alpha": alpha,
         "ridge": step.ridge,
     }
-    return with_record(drop_single_unit(result), "theory", "one_step", arguments)
-
-
-def _random_features(step: OneStep, activation: Callable[..., Any], alpha: Any) -> xr.Dataset:
-    """A square loss sees only the label's linear part and its variance."""
-    rest = noise.Gaussian(max(step.label_variance - step.linear_variance, 0))
-    twin = Teacher(partial(_line, slope=np.sqrt(step.linear_variance)), noise=rest)
-    features = RandomFeatures(twin, activation, step.width_ratio)
-    return erm(Problem(features, losses.square, ridge=step.ridge, bias=True), alpha)
-
-
-def _line(z: Any, slope: float) -> Any:
-    return slope * z
+    return with_record(result, "theory", "one_step", arguments)

@@ -8,12 +8,12 @@ import xarray as xr
 from scipy.integrate import RK45
 
 from quenched.averages.test_metrics import Students, population_metrics
-from quenched.model.optim import OnePass, tabulate
+from quenched.model.optim import Scheduled, tabulate
 from quenched.model.problem import Init, Problem
 from quenched.numerics.lattice import SIZES
 from quenched.numerics.precision import float64
-from quenched.results.dataset import summarise, with_record
-from quenched.results.passes import finish_pass, label_pass
+from quenched.results.dataset import stack, standard_errors, with_record
+from quenched.results.layouts import pass_curve
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import (
@@ -38,7 +38,7 @@ _MOST_EVALUATIONS = 60_000
 @float64
 def online(
     problem: Problem,
-    optimizer: OnePass,
+    optimizer: Scheduled,
     alpha: Any,
     init: Init = Init(),
     tolerance: float = 1e-3,
@@ -67,10 +67,8 @@ def online(
         flow = Flow(staged, init, [draw_samples(staged, points, rng) for _ in range(_SETS)])
         longest = times[-1] / 100 if callable(optimizer.learning_rate) else np.inf
         states, failure = _integrate(flow, rate, times, tolerance, longest)
-        if not states:
-            raise failure or AssertionError
-        result = summarise(_measure(flow, states, points, rng))
-        excess = _largest_stderr(result) / tolerance
+        arrays = _measure(flow, states, points, rng) if states else {}
+        excess = _largest_stderr(arrays) / tolerance if states else 0
         cost = flow.evaluations * flow.views * problem.units
         larger = [size for size in SIZES if points < size <= _MOST_WORK / max(cost, 1)]
         if excess <= 1 or not larger:
@@ -91,13 +89,13 @@ def online(
         "tolerance": tolerance,
         "seed": seed,
     }
-    result = finish_pass(result, alpha, failure)
+    result = pass_curve(problem, alpha, arrays, failure)
     return with_record(result, "theory", "online", arguments, points=_SETS * points)
 
 
-def _rate_of(optimizer: OnePass, end: float) -> Callable[[float], float]:
+def _rate_of(optimizer: Scheduled, end: float) -> Callable[[float], float]:
     """Momentum forgets within a few samples, which is no time at all, so it scales the rate."""
-    schedule, gain = optimizer.learning_rate, 1 / (1 - optimizer.momentum)
+    schedule, gain = optimizer.learning_rate, optimizer.gain
     if not callable(schedule):
         return lambda _: gain * schedule
     tabulate("learning_rate", schedule, np.linspace(0, end, 257))
@@ -140,21 +138,24 @@ def _integrate(
     return states, None
 
 
-def _measure(flow: Flow, states: list[State], points: int, rng: np.random.Generator) -> xr.Dataset:
+def _measure(
+    flow: Flow, states: list[State], points: int, rng: np.random.Generator
+) -> dict[str, Floats]:
     history = State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
     runs = []
     for students in map(Students, *flow.overlaps(history), history.bias, history.readout):
         metrics = population_metrics(
             flow.problem, flow.gram, students, rng, 2 ** min(points.bit_length() + 2, 17)
         )
-        runs.append({**students._asdict(), **metrics})
-    return label_pass(flow.problem, runs)
+        runs.append({**students._asdict(), "q": students.field_q, **metrics})
+    arrays = stack(runs)
+    return {name: x.mean(axis=0) for name, x in arrays.items()} | standard_errors(arrays)
 
 
-def _largest_stderr(result: xr.Dataset) -> float:
+def _largest_stderr(arrays: dict[str, Floats]) -> float:
     # A squared error is infinite under heavy-tailed noise, which is no fault of the sampling.
     ratios = [
-        (result[f"{name}_stderr"] / np.maximum(1, abs(result[name]))).fillna(0).max()
+        np.nan_to_num(arrays[f"{name}_stderr"] / np.maximum(1, abs(arrays[name]))).max()
         for name in ("m", "q", "test_error")
     ]
     return float(max(ratios))

@@ -16,10 +16,12 @@ import numpy as np
 from jax import Array
 
 from quenched.model.problem import Init, Problem
-from quenched.numerics.functions import evaluate
+from quenched.numerics.breaks import trace
+from quenched.numerics.functions import along as along_line
 from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
-from quenched.theory.features.fresh_samples import Samples, field_scale
+from quenched.support.errors import UnsupportedError
+from quenched.theory.features.fresh_samples import Samples, field_scale, input_variance
 
 
 class State(NamedTuple):
@@ -35,9 +37,9 @@ class Flow:
     """The equations for several sets of points at once, as one system over a flat vector."""
 
     def __init__(self, problem: Problem, init: Init, samples: list[Samples]) -> None:
-        along, variances = init.resolve(problem)
+        along_teacher, variances = init.resolve(problem)
         readout = problem.network.initial_readout()
-        start = State(along, np.diag(variances), np.zeros(problem.units), readout)
+        start = State(along_teacher, np.diag(variances), np.zeros(problem.units), readout)
         self.problem, self.gram = problem, problem.data.gram()
         self.inverse_gram = np.linalg.pinv(self.gram)
         self.field_scale, self.turning = field_scale(problem), _turning_helps(problem)
@@ -45,9 +47,11 @@ class Flow:
         self.shapes = [(len(samples), *part.shape) for part in start]
         self.start = self.pack(State(*map(np.broadcast_to, start, self.shapes)))
         self.on_device = jax.device_put((problem, jax.tree.map(lambda *x: np.stack(x), *samples)))
-        traits = np.column_stack([along, readout.reshape(len(along), -1)])
+        traits = np.column_stack([along_teacher, readout.reshape(problem.units, -1)])
         # The outputs of a linear network are told apart by their classes.
-        self.alike = (traits[:, None] == traits).all(axis=2) if readout.size else np.eye(len(along))
+        self.alike = (
+            (traits[:, None] == traits).all(axis=2) if readout.size else np.eye(problem.units)
+        )
 
     def pack(self, state: State) -> Floats:
         return np.concatenate([part.ravel() for part in state])
@@ -63,7 +67,7 @@ class Flow:
     def velocity(self, vector: Floats, rate: float) -> Floats:
         self.evaluations += 1
         problem, state = self.problem, self._symmetrised(self.unpack(vector))
-        variance = problem.data.input_variance
+        variance = input_variance(problem.data)
         # The symmetric root treats the units alike, as a Cholesky factor would not.
         root = square_root(variance * state.across)
         with_causes, squares, mean, readout = self._averages(state, root)
@@ -108,7 +112,12 @@ class Flow:
             shares = np.eye(units)
         to_fields = self.field_scale @ frames[:, :, :directions]
         views = mixing[:, None] @ frames, to_fields, state.bias, state.readout
-        products, readout = map(np.asarray, _sums(*self.on_device, views, self.turning))
+        products, readout = map(
+            np.asarray,
+            _sums(
+                *self.on_device, views, self.field_scale @ np.eye(size)[:directions], self.turning
+            ),
+        )
         with_causes, squares, mean = np.split(products, [size, size + units], axis=3)
         with_causes, squares, mean = (
             np.einsum("vk,svk...->sk...", shares, x)
@@ -137,15 +146,27 @@ class Flow:
 
 def _turning_helps(problem: Problem) -> bool:
     """Whether the activation has a kink at zero, and the label can follow points that move."""
-    activation, data = getattr(problem.network, "activation", None), problem.data
-    if activation is None or not getattr(data, "link_kind", "") == data.label_kind == "real":
+    activation, data = problem.network.hidden_activation(), problem.data
+    if activation is None or not (data.reads_fields and data.label_kind == "real"):
         return False
-    left, middle, right = evaluate(activation, np.array([-1e-6, 0, 1e-6]))
-    return bool(abs(left - 2 * middle + right) > 1e-9)
+    try:
+        teacher = data.teacher_side()
+        teacher.label_noise.density()
+    except UnsupportedError:
+        return False
+
+    def values_and_slopes(h: Floats) -> tuple[Floats, Floats]:
+        values, slopes, _ = along_line(activation, np.zeros(()), np.ones(()), (), h)
+        return values, slopes
+
+    breaks = trace(values_and_slopes, np.array([-0.013, 0.01])).breaks
+    return teacher.link_kind == "real" and bool((np.abs(breaks) < 1e-6).any())
 
 
 @partial(jax.jit, static_argnames="turning")
-def _sums(problem: Any, samples: Samples, views: tuple[Array, ...], turning: bool) -> Any:
+def _sums(
+    problem: Any, samples: Samples, views: tuple[Array, ...], unturned: Array, turning: bool
+) -> Any:
     """For each set of points and each view of it: E[g·(causes, g, 1)], and E[∂loss/∂readout]."""
 
     def of_set(arguments: tuple[Any, ...]) -> Any:
@@ -155,11 +176,15 @@ def _sums(problem: Any, samples: Samples, views: tuple[Array, ...], turning: boo
             # An explicit sum fuses into one loop over the points; a thin matrix product does not.
             return sum(a[:, None] * x for a, x in zip(matrix.T, points.causes, strict=True))
 
+        def link(z: Array) -> Any:
+            return jax.vmap(problem.data.teacher_side().link, -1)(z if len(z) > 1 else z[0])
+
+        noise = points.labels - link(mixed(unturned)) if turning else 0
+
         def of_view(view: tuple[Array, Array]) -> tuple[Array, Array]:
             labels = points.labels
             if turning:
-                z = mixed(view[1])
-                labels = jax.vmap(problem.data.link, -1)(z if len(z) > 1 else z[0]) + points.noise
+                labels = link(mixed(view[1])) + noise
             gradients = jax.vmap(jax.grad(problem.sample_loss, argnums=(0, 2)), (1, 0, None), -1)
             g, on_readout = gradients(bias[:, None] + mixed(view[0]), labels, readout)
             columns = jnp.concatenate([points.causes, g, jnp.ones_like(g[:1])])

@@ -7,10 +7,12 @@ import xarray as xr
 
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.results.dataset import check_alpha, drop_single_unit, over_alpha, with_record
+from quenched.results.dataset import with_record
+from quenched.results.layouts import posterior_curve
 from quenched.support.checks import Floats
 from quenched.support.errors import warn
-from quenched.tasks.amp import MATRIX, check_damping, check_iterations, check_overlap
+from quenched.tasks.amp import check_damping, check_iterations, check_overlap
+from quenched.tasks.points import check_alpha
 from quenched.theory.inference.prior_side import prior_side
 from quenched.theory.inference.solver import Solver
 from quenched.theory.inference.solvers import solver_of
@@ -32,21 +34,16 @@ def amp(
     start = check_overlap(overlap, solver.channel)
     stuck = []
 
-    def trajectory(_: int, value: float) -> xr.Dataset:
-        states = _evolve(solver, value, start, kept, iterations)
+    def trajectory(index: int) -> dict[str, Floats]:
+        states = _evolve(solver, np.ravel(alpha)[index], start, kept, iterations)
         stuck.append(not states[-1][0].any())
         steps = np.minimum(np.arange(iterations + 1), len(states) - 1)
         q, variance = (np.array(part)[steps] for part in zip(*states, strict=True))
         errors = np.array([solver.channel.error(*state) for state in states])[steps]
-        results = {
-            "m": (("iteration", *MATRIX), q),
-            "q": (("iteration", *MATRIX), q.copy()),
-            "weight_mse": ("iteration", np.trace(variance, axis1=1, axis2=2)),
-            "test_error": ("iteration", errors),
-        }
-        return drop_single_unit(xr.Dataset(results, {"iteration": np.arange(iterations + 1)}))
+        distance = np.trace(variance, axis1=1, axis2=2)
+        return {"m": q, "q": q, "weight_mse": distance, "test_error": errors}
 
-    result = over_alpha(alpha, trajectory)
+    result = posterior_curve(data.directions, alpha, trajectory, iterations)
     if all(stuck) and not start.any() and np.max(alpha) > next(solver.stages()).threshold:
         warn(
             "By symmetry, state evolution stays at zero overlap, although that state is unstable "

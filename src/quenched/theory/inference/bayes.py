@@ -8,10 +8,10 @@ import xarray as xr
 
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.results.dataset import check_alpha, drop_single_unit, over_alpha, with_record
+from quenched.results.dataset import with_record
+from quenched.results.layouts import posterior_curve
 from quenched.support import checks
-from quenched.support.progress import progress
-from quenched.tasks.amp import MATRIX
+from quenched.tasks.points import check_alpha
 from quenched.theory.inference.solvers import solver_of
 
 
@@ -29,17 +29,13 @@ def bayes(data: Data, alpha: Any, branch: str = "optimal") -> xr.Dataset:
     checks.choice("branch", branch, ["optimal", "uninformed", "informed"])
     solver = solver_of(data, "theory.bayes")
 
-    def point(_: int, value: float) -> xr.Dataset:
+    def point(index: int) -> dict[str, Any]:
+        value = float(np.ravel(alpha)[index])
         q, variance, entropy = solver.oracle() if value == math.inf else solver.solve(value, branch)
-        advance(1)
-        single = len(q) == 1
-        overlap: Any = q[0, 0] if single else (MATRIX, q)
-        results = {"m": overlap, "q": overlap, "weight_mse": np.trace(variance)}
-        results |= {"test_error": solver.channel.error(q, variance), "free_entropy": entropy}
-        return xr.Dataset(results) if single else drop_single_unit(xr.Dataset(results))
+        results = {"m": q, "q": q, "weight_mse": np.trace(variance)}
+        return results | {"test_error": solver.channel.error(q, variance), "free_entropy": entropy}
 
-    with progress("Bayes-optimal theory", np.size(alpha)) as advance:
-        result = over_alpha(alpha, point)
+    result = posterior_curve(data.directions, alpha, point)
     details = {}
     if np.ndim(alpha) and (ends := solver.transition()) and ends[0] < ends[1]:
         details["hard_phase"] = list(ends)

@@ -24,7 +24,7 @@ class ClassEvidence:
         scaled = np.vectorize(lambda angle: fisher(channel, angle) * np.sin(angle))
         self.scaled = Chebyshev.interpolate(scaled, degree, [0, np.pi / 2])
         slope = Chebyshev.interpolate(lambda a: self.scaled(a) * np.cos(a), 40, [0, np.pi / 2])
-        flip = channel.law.flip
+        flip = channel.flip
         at_truth = xlogy(1 - flip, 1 - flip) + xlogy(flip, channel.stray)
         self.log_evidence = at_truth - (k - 1) * slope.integ(lbnd=0)
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
 from quenched.model.priors import Prior
+from quenched.numerics.matrices import on_span
 from quenched.posterior.channel import Channel
 from quenched.support.checks import Floats
 from quenched.theory.inference.one_field import Evidence
@@ -59,7 +60,7 @@ class Curve(Solver):
         self._point = functools.lru_cache(maxsize=1024)(self._compute_point)
 
     def _number(self, matrix: Floats) -> float:
-        return max(float(np.sum(self.span * matrix)) / self.rank, 0.0)
+        return on_span(self.span, matrix)
 
     @functools.cached_property
     def _at_floor(self) -> tuple[Evidence, float]:

@@ -18,7 +18,7 @@ from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import FixedPoint, Solver, Stage
 
 _SEED = 0.005
-"""The smallest share of the variance whose growth the clouds resolve."""
+"""The smallest share of the variance whose growth the points resolve."""
 _MOST_STEPS = 300
 
 
@@ -31,7 +31,7 @@ class Matrices(Solver):
         self.spread = prior.second_moment - prior.mean**2
         self.rough = Effort(8, 32, 512) if channel.discrete else Effort(8, 16, 512)
         self.fine = Effort(16, 256, 1024) if channel.discrete else Effort(16, 64, 1024)
-        self.pinning = channel.law.exact_share > 0 and not channel.stepped
+        self.pinning = channel.law.added.exact_share > 0 and not channel.stepped
         """Whether labels can fix a field exactly."""
         self.power = 1.0 if self.pinning else 0.5 if channel.stepped else 0.0
         """κ in F ~ V^(−κ), by which F is continued below the floor."""
@@ -39,7 +39,7 @@ class Matrices(Solver):
 
     def _relative_floor(self) -> float:
         channel = self.channel
-        if self.pinning or not channel.law.has_density or channel.stepped:
+        if self.pinning or not channel.law.added.spread_out or channel.stepped:
             return 1e-9 if self.pinning else 1e-3
         # Noise hides a change of the link that is less than a tenth of its own width.
         width = np.diff(channel.sample_noise(np.array([0.16, 0.84])))[0] / 2

@@ -13,7 +13,7 @@ from quenched.theory.inference.solver import FixedPoint
 
 def _evidence(channel: ClusterChannel, groups: np.ndarray, q: float) -> Evidence:
     """When each sample's centre is known to lie in its group. Z is relative to pure noise."""
-    delta, sums = channel.variance, np.zeros(3)
+    delta, sums = channel.input_variance, np.zeros(3)
     for group in np.unique(groups):
         weights, centres = channel.weights[groups == group], channel.centres[groups == group]
         share, weights = weights.sum(), weights / weights.sum()

@@ -41,7 +41,7 @@ def evidence(channel: SingleIndex, q: float, v: float) -> Evidence:
 
 def pinned_share(channel: SingleIndex) -> float:
     """The share of labels that fix the field exactly, up to a choice among roots."""
-    if not channel.law.exact_share:
+    if not channel.law.added.exact_share:
         return 0.0
     for piece in channel.flats:
         # A plateau on which the slope is not quite zero is an artefact of rounding.
@@ -52,19 +52,21 @@ def pinned_share(channel: SingleIndex) -> float:
                 "labels cannot be inverted. Add noise, or drop the squashing: an invertible "
                 "function of a noiseless label changes no overlap or threshold."
             )
-    return channel.law.exact_share * sum(_mass(channel, p.low, p.high) for p in channel.slopes)
+    return channel.law.added.exact_share * sum(
+        _mass(channel, p.low, p.high) for p in channel.slopes
+    )
 
 
 def noise_floor(channel: SingleIndex) -> float:
     """A relative variance of the field so small that any added noise dwarfs it."""
-    if not (channel.law.has_density and channel.slopes):
+    if not (channel.law.added.spread_out and channel.slopes):
         return np.inf
     z = channel.scale * np.linspace(-3, 3, 25)
     rise = np.abs(np.diff(values_and_slopes(channel.law, z)[0])).sum() / 6
     edges = channel.noise_edges
     width = (
-        np.sqrt(channel.law.variances.min())
-        if len(channel.law.weights)
+        np.sqrt(channel.law.added.variances.min())
+        if len(channel.law.added.weights)
         else np.median(np.diff(edges))
     )
     if width < 0.99e-7 * rise:
@@ -85,15 +87,15 @@ def _parts(channel: SingleIndex, q: float, v: float) -> Iterator[_Part]:
         omega, weights = channel.mean_rule(q, v, 10)
         posterior = channel.label_posteriors(omega, v)
         yield weights * np.exp(posterior[0]), posterior
-    if law.exact_share and channel.flats:
+    if law.added.exact_share and channel.flats:
         omega, weights = channel.mean_rule(q, v, 10)
         for value in np.unique(channel.plateaus):
-            logs = safe_log(law.exact_share * (channel.plateaus == value))
+            logs = safe_log(law.added.exact_share * (channel.plateaus == value))
             posterior = mix(stack(channel.plateau_terms(logs, omega, v)))
             yield weights * np.exp(posterior[0]), posterior
-    if law.exact_share and channel.slopes:
+    if law.added.exact_share and channel.slopes:
         yield _noiseless(channel, q, v)
-    if law.has_density:
+    if law.added.spread_out:
         yield _noisy(channel, q, v)
 
 
@@ -120,14 +122,14 @@ def _noiseless(channel: SingleIndex, q: float, v: float) -> _Part:
     home = np.searchsorted(channel.breaks, z)
     sloping = np.array([not piece.flat for piece in channel.pieces])
     z, weights, home = (part[sloping[home]] for part in (z, weights, home))
-    weights *= channel.law.exact_share * np.exp(log_normal(z, scale**2))
+    weights *= channel.law.added.exact_share * np.exp(log_normal(z, scale**2))
     labels, slopes = values_and_slopes(channel.law, z)
     noise = _NOISE if q > 0 else np.zeros(1)
     omega = ((q * z[:, None] + np.sqrt(q * v) * scale * noise) / scale**2).ravel()
     terms = channel.noisy_terms(np.repeat(labels, len(noise)), omega, v)
-    own = np.log(channel.law.exact_share) - np.log(np.maximum(np.abs(slopes), 1e-300))
+    own = np.log(channel.law.added.exact_share) - np.log(np.maximum(np.abs(slopes), 1e-300))
     for index, (roots, logs) in zip(np.flatnonzero(sloping), channel.roots(labels), strict=True):
-        logs = np.where(home == index, own, logs + np.log(channel.law.exact_share))
+        logs = np.where(home == index, own, logs + np.log(channel.law.added.exact_share))
         gaps = np.repeat(np.where(home == index, z, roots), len(noise)) - omega
         terms.append((np.repeat(logs, len(noise)) + log_normal(gaps, v), gaps / v**0.5, 0 * gaps))
     chances = np.exp(-(noise**2) / 2)
@@ -159,6 +161,6 @@ def _noisy(channel: SingleIndex, q: float, v: float) -> _Part:
     rows, labels, mass = row_rules(np.hstack(edges), 12 if straight else order)
     posterior = mix(stack(channel.noisy_terms(labels, omega[rows], v)))
     mass *= weights[rows] * np.exp(posterior[0])
-    if channel.law.exact_share:
+    if channel.law.added.exact_share:
         posterior = channel.posterior(labels, omega[rows], v, channel.roots(labels))
     return mass, posterior

@@ -1,8 +1,8 @@
 """The channel side for several fields: regress functions of the field on the label.
 
-Around each ω a cloud of fields is labelled and grouped by label: exactly if labels are discrete,
+Around each ω a set of fields is labelled and grouped by label: exactly if labels are discrete,
 and in narrow bins if they are real. Group means estimate E[f(u) | y, ω] for the whitened field u.
-Each cloud has two independent halves, whose difference removes the bias of squaring those means.
+Each set has two independent halves, whose difference removes the bias of squaring those means.
 """
 
 import functools
@@ -26,11 +26,11 @@ from quenched.support.checks import Floats
 
 class Effort(NamedTuple):
     groups: int
-    """Independent estimates, each with clouds of its own."""
+    """Independent estimates, each with points of its own."""
     means: int
     """Values of ω in each group."""
     points: int
-    """Points in each half of a cloud."""
+    """Points in each half of a set."""
 
 
 class Regression(NamedTuple):
@@ -82,7 +82,7 @@ def regress(
 
 @functools.lru_cache(maxsize=16)
 def _means(directions: int, groups: int, means: int) -> tuple[Floats, Floats]:
-    """One cloud for ω, dealt out in runs, each of which is a balanced Sobol net itself."""
+    """One set for ω, dealt out in runs, each of which is a balanced Sobol net itself."""
     if means == 1:
         return np.zeros((groups, directions, 1)), np.ones((groups, 1))
     # Only one of each opposite pair is kept: for an even or odd link the other is a repeat.
@@ -96,7 +96,7 @@ def _points_with_noise(
     channel: MultiIndex, count: int, copies: int
 ) -> tuple[Floats, Floats, Floats]:
     points, masses, uniforms = normal_points(channel.directions, count, copies)
-    if not channel.law.has_density:
+    if not channel.law.added.spread_out:
         return points, masses, np.zeros_like(masses)
     # The noise is drawn wide too, or the outermost bins would be too coarse for the entropy.
     normals = ndtri(uniforms)

@@ -16,7 +16,9 @@ from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr, ndtri
 
-from quenched.model.teacher import Teacher
+from quenched.averages.fresh_samples import Causes
+from quenched.model.linked import LinkedData
+from quenched.numerics.compilation import in_chunks
 from quenched.numerics.functions import Staged, evaluate
 from quenched.numerics.gaussians import argmax_disagreement, both_below, normal_density
 from quenched.numerics.panels import panel_rule
@@ -63,12 +65,14 @@ class Symmetric(Channel):
         precision = self.matrix(inverse) + (not self.feels_bias) * max(1, inverse[0]) / size
         guess = self._shifts if self._shifts.shape == (size, count) else 0 * nodes.omega
         table = np.stack([nodes.omega, nodes.labels, guess])
-        starts = range(0, count, _CHUNK)
-        columns = [np.minimum(np.arange(start, start + _CHUNK), count - 1) for start in starts]
-        solved = np.hstack(
-            [_proximal(self.loss, table[..., c], precision, self.kinked) for c in columns]
+        solved = in_chunks(
+            lambda part: _proximal(self.loss, part, precision, self.kinked),
+            _CHUNK,
+            table,
+            axis=-1,
+            result_axis=1,
         )
-        point, force, (loss,), traces = np.split(solved[:, :count], [size, 2 * size, 2 * size + 1])
+        point, force, (loss,), traces = np.split(solved, [size, 2 * size, 2 * size + 1])
         # The next fields will be close to these, and so will their proximal points.
         self._shifts = np.nan_to_num(point - nodes.omega)
         return point, force, loss, traces[: self.sectors]
@@ -104,21 +108,25 @@ class SampledClasses(Symmetric, Sampled):
     sizes: tuple[int, ...] = (2**8, 2**11, 2**13)
 
     def __init__(
-        self, teacher: Teacher, loss: Staged, feels_bias: bool, argmax: bool, shape: Shape
+        self, teacher: LinkedData, loss: Staged, feels_bias: bool, flips: float | None, shape: Shape
     ) -> None:
-        self.argmax, self.smooth, self.kinked = argmax, shape.smooth, shape.kinked
+        """`flips` is None unless the label is the argmax, flipped evenly."""
+        self.flips, self.argmax = flips or 0.0, flips is not None
+        self.smooth, self.kinked = shape.smooth, shape.kinked
         if self.kinked:
             self.noise, self.tolerance, self.sizes = 1e-6, 2e-3, self.sizes[:2]
         self.set_sectors(teacher.directions, feels_bias)
         super().__init__(teacher, loss)
 
-    def teacher_fields(self, uniforms: Floats) -> tuple[Floats, Floats]:
+    def causes(self, uniforms: Floats) -> Causes:
+        causes = super().causes(uniforms)
         if not self.argmax:
-            return super().teacher_fields(uniforms)
+            return causes
         # By symmetry the first class may be taken to win, which makes the integrand smooth.
         top = uniforms[:1] ** (1 / self.size)
-        nu = ndtri(np.vstack([top, top * uniforms[1:]]))
-        return nu - nu.mean(axis=0), np.ones(nu.shape[1])
+        nu = ndtri(np.vstack([top, top * uniforms[1 : self.size]]))
+        even = np.full(nu.shape[1], 1 / nu.shape[1])
+        return causes._replace(normals=(nu - nu.mean(axis=0)).T, weights=even)
 
     def _nodes(self, fields: Fields, side: int = 1) -> Nodes:
         teacher, normals, labels, _, weights = self.draw
@@ -151,7 +159,7 @@ class SampledClasses(Symmetric, Sampled):
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
         error: Any = (_margins(point, nodes.labels) < 0) @ nodes.weights
         if fresh and self.argmax:
-            flips = getattr(self.teacher.noise, "probability", 0.0)
+            flips = self.flips
             angle = np.arctan2(fields.spread[0] ** 0.5, fields.m[0, 0])
             missed = argmax_disagreement(self.size, angle)
             error = flips + missed * (1 - flips - flips / (self.size - 1))
@@ -169,7 +177,7 @@ class GriddedClasses(Symmetric):
     noise = 1e-11
     _LAST_LEVEL = 3
 
-    def __init__(self, teacher: Teacher, loss: Staged, feels_bias: bool, flips: float) -> None:
+    def __init__(self, teacher: LinkedData, loss: Staged, feels_bias: bool, flips: float) -> None:
         self.set_sectors(teacher.directions, feels_bias)
         self.loss, self.level = jax.device_put(loss), 0
         self.root_gram = (teacher.prior.second_moment - teacher.prior.mean**2) ** 0.5 * np.eye(
@@ -262,8 +270,8 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
 
 def _margins(outputs: Floats, labels: Floats) -> Floats:
     """By how much the labelled class leads the best of the others."""
-    alternatives = np.where(labels > 0, -np.inf, outputs).max(axis=0)
-    return np.asarray(np.sum(outputs * labels, axis=0) - alternatives)
+    others = np.where(labels > 0, -np.inf, outputs).max(axis=0)
+    return np.asarray(np.sum(outputs * labels, axis=0) - others)
 
 
 @functools.partial(jax.jit, static_argnames="kinked")

@@ -86,14 +86,14 @@ class Path:
             root = newton(equations, guess[:-1], last.root.jacobian, tolerance)
             if root:
                 return equations, root
-            if model is self._model and bool(setting.lasso) == bool(last.setting.lasso):
+            if model is self._model:
                 equations, root = _walk(model, last.setting, last.root, last.bias, setting)
                 if root:
                     return equations, root
         self._steps.clear()
         for strength in (1.0, 1e2, 1e5):
             ridge = strength * (1 + setting.alpha / 10) * model.prior.mean_eigenvalue
-            easy = setting._replace(ridge=max(setting.ridge, ridge))
+            easy = setting.with_ridge(max(setting.ridge, ridge))
             equations = Equations(model, easy)
             guess, goal = equations.first_guess(), tolerance if easy == setting else 1e-3
             root = newton(equations, guess, None, goal) or relax(equations, guess, goal)
@@ -108,7 +108,7 @@ class Path:
         if not self._steps:
             return 0.0
         last = self._steps[-1]
-        pairs = zip(setting, last.setting, strict=True)
+        pairs = zip(setting.numbers, last.setting.numbers, strict=True)
         moves = [math.log(a / b) for a, b in pairs if a and b]
         return last.time + (sum(moves) or float(model is not self._model))
 
@@ -142,7 +142,7 @@ class Solver:
         states: list[Floats] = []
         changes = [math.inf]
         for ridge in _VANISHING_RIDGES:
-            small = setting._replace(ridge=ridge * model.prior.least_eigenvalue)
+            small = setting.with_ridge(ridge * model.prior.least_eigenvalue)
             try:
                 solutions.append(path.solve(model, small))
             except ConvergenceError:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quenched.model.penalty import Penalty
 from quenched.support.checks import Floats
 from quenched.support.errors import NoMinimiserError
 from quenched.theory.statics.sides import Channel, Fields, Forces, PriorSide, rounding_noise
@@ -16,16 +17,30 @@ class Model(NamedTuple):
     channel: Channel
     prior: PriorSide
     free_bias: bool
+    irreducible_mse: float | None
+    """Given only where the rest of the error splits into a bias and a variance."""
 
 
 class Setting(NamedTuple):
     alpha: float
-    ridge: float
-    lasso: float
+    penalty: Penalty
+
+    @property
+    def ridge(self) -> float:
+        return float(self.penalty.ridge)
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self.alpha, *self.penalty
+
+    def with_ridge(self, ridge: float) -> "Setting":
+        return Setting(self.alpha, self.penalty._replace(ridge=ridge))
 
     def towards(self, other: "Setting", share: float) -> "Setting":
         """The geometric interpolation."""
-        return Setting(*(a ** (1 - share) * b**share for a, b in zip(self, other, strict=True)))
+        pairs = zip(self.numbers, other.numbers, strict=True)
+        alpha, *penalty = (a ** (1 - share) * b**share for a, b in pairs)
+        return Setting(alpha, Penalty(*penalty))
 
 
 class Equations:
@@ -39,6 +54,7 @@ class Equations:
     def __init__(self, model: Model, setting: Setting, bias: float = 0.0) -> None:
         self.model, self.setting, self.bias = model, setting, bias
         self.offset = setting.ridge / model.prior.mean_eigenvalue
+        self.sparse = not setting.penalty.quadratic
         self.error = 0.0
         """The quadrature's estimate of its error, at the last evaluation."""
 
@@ -93,15 +109,15 @@ class Equations:
 
     def fields(self, x: Floats) -> tuple[Fields, Floats]:
         """The fields at the last bias found, and ‖w‖² per weight."""
-        fields, norms = self.model.prior.fields(self.decode(x), *self.setting[1:])
+        fields, norms = self.model.prior.fields(self.decode(x), self.setting.penalty)
         return Fields(fields.m, fields.spread, fields.response, self.bias), norms
 
     def blurred(self, fields: Fields) -> Fields:
         """A trace of noise on ω gives a fixed point where the weights are exactly w* or 0."""
-        floor = (1e-9 if self.setting.lasso else 1e-12) / (1 + self.offset)
+        floor = (1e-9 if self.sparse else 1e-12) / (1 + self.offset)
         least = floor**2 + (1e-9 * fields.bias) ** 2
         spread = fields.spread + 1e-14 * fields.variance + least
-        response = fields.response + least**0.5 * bool(self.setting.lasso)
+        response = fields.response + least**0.5 * self.sparse
         return Fields(fields.m, spread, response, fields.bias)
 
     def _balanced(self, fields: Fields) -> Forces:

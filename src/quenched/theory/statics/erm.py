@@ -1,6 +1,5 @@
 """Learning curves of convex estimators."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import xarray as xr
 from quenched.model.problem import Problem
 from quenched.numerics.precision import float64
 from quenched.results.dataset import with_record
-from quenched.results.estimators import Points, curve_of
+from quenched.results.layouts import curve_of
 from quenched.support import checks
+from quenched.tasks.points import Point, Points
 from quenched.theory.statics.assembly import assemble
-from quenched.theory.statics.driver import Solver
+from quenched.theory.statics.driver import Solution, Solver
 from quenched.theory.statics.equations import Model, Setting
 from quenched.theory.statics.observables import Values, fresh_metrics, observe
 
@@ -32,29 +32,34 @@ def erm(problem: Problem, alpha: Any) -> xr.Dataset:
     0.5
     """
     checks.instance("problem", problem, Problem, "Problem(data, loss)")
-    points, solve = Points(problem, alpha), point_solver()
-    result = curve_of(points, lambda index: solve(*points[index], True))
+    points, solver = Points(problem, alpha), PointSolver()
+    result = curve_of(points, lambda index: solver.everything(points[index]))
     return with_record(result, "theory", "erm", {"problem": problem, "alpha": points.alpha})
 
 
-def point_solver() -> Callable[[Problem, float, float, float, bool], Values]:
-    """`solve(problem, alpha, ridge, lasso, complete)`, where each call starts from the last.
+class PointSolver:
+    """Solves one point after another, each starting from the last."""
 
-    The problem's own penalties are ignored, so that changing them rebuilds nothing. Unless
-    `complete`, only the test metrics are computed.
-    """
-    solver = Solver()
-    last: list[tuple[Problem, bool, Model]] = []
+    def __init__(self) -> None:
+        self._solver = Solver()
+        self._problem: Problem | None = None
+        self._models: dict[bool, Model] = {}
 
     @np.errstate(all="ignore")
-    def solve(problem: Problem, alpha: float, ridge: float, lasso: float, complete: bool) -> Values:
-        if not (last and last[0][0] is problem and last[0][1] == bool(lasso)):
-            last[:] = [(problem, bool(lasso), assemble(problem, bool(lasso)))]
-        solution = solver.solve(last[0][2], Setting(alpha, ridge, lasso))
-        if complete:
-            return observe(problem, solution)
-        equations = solution.equations
-        fields = equations.blurred(equations.fields(solution.x)[0])
-        return fresh_metrics(problem, equations.model.channel, fields)
+    def solution(self, point: Point) -> Solution:
+        problem, alpha, penalty = point
+        if problem is not self._problem:
+            self._problem, self._models = problem, {}
+        if penalty.quadratic not in self._models:
+            self._models[penalty.quadratic] = assemble(problem, penalty.quadratic)
+        return self._solver.solve(self._models[penalty.quadratic], Setting(alpha, penalty))
 
-    return solve
+    @np.errstate(all="ignore")
+    def everything(self, point: Point) -> Values:
+        return observe(point.problem, self.solution(point))
+
+    @np.errstate(all="ignore")
+    def test_metrics(self, point: Point) -> Values:
+        equations, x, _ = self.solution(point)
+        fields = equations.blurred(equations.fields(x)[0])
+        return fresh_metrics(point.problem, equations.model.channel, fields)

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.results.dataset import with_record
-from quenched.results.estimators import Points, curve_of
+from quenched.results.dataset import stack, standard_errors, with_record
+from quenched.results.layouts import curve_of
 from quenched.tasks.hebb import hebb_bias, hebb_problem
+from quenched.tasks.points import Points
 from quenched.theory.statics.assembly import assemble
-from quenched.theory.statics.observables import Values, fresh_metrics, standard_errors
+from quenched.theory.statics.observables import Values, fresh_metrics
 from quenched.theory.statics.sides import Channel, Fields, Forces, PriorSide
 
 
@@ -23,17 +25,17 @@ def hebb(data: Data, alpha: Any) -> xr.Dataset:
     On two clusters it takes the bias of least error, and then reaches the Bayes error.
     """
     points = Points(hebb_problem(data), alpha)
-    shared = None if points.arrays else assemble(points.problem, lasso=False)
+    shared = None if points.arrays else assemble(points.problem, quadratic=True)
 
     @np.errstate(all="ignore")
     def at(index: int) -> Values:
-        problem, ratio, _, _ = points[index]
-        channel, prior, _ = shared or assemble(problem, lasso=False)
+        problem, ratio, _ = points[index]
+        channel, prior, *_ = shared or assemble(problem, quadratic=True)
         channel = channel.refined() or channel
         values = _values(problem, channel, prior, ratio)
         if len(alternatives := channel.alternatives()) > 1:
             values |= standard_errors(
-                [_values(problem, each, prior, ratio) for each in alternatives]
+                stack([_values(problem, each, prior, ratio) for each in alternatives])
             )
         return values
 
@@ -46,7 +48,9 @@ def _values(problem: Problem, channel: Channel, prior: PriorSide, alpha: float) 
     # At ω ≈ 0 and V ≈ 0 the force of the square loss is the label itself.
     tiny = np.full(channel.sectors, 1e-24)
     pulls = channel.forces(Fields(np.zeros((channel.sectors, channel.directions)), tiny, tiny))
-    fields, norms = prior.fields(Forces(pulls.signal, pulls.noise / alpha, 0 * tiny), 1.0, 0.0)
+    fields, norms = prior.fields(
+        Forces(pulls.signal, pulls.noise / alpha, 0 * tiny), Penalty(1.0, 0.0)
+    )
     response = fields.response / alpha
     fields = fields._replace(response=response, bias=hebb_bias(problem.data, alpha))
     values = channel.overlaps(fields, norms) | fresh_metrics(problem, channel, fields)
@@ -54,12 +58,9 @@ def _values(problem: Problem, channel: Channel, prior: PriorSide, alpha: float) 
     trained = channel.metrics(fields)
     units = problem.units
     labels2 = pulls.noise @ [units - 1, 1] if units > 1 else pulls.noise[0]
-    outputs2 = np.trace(values["q"]) * problem.data.input_variance + fields.bias**2
-    if problem.data.classes() is not None:
-        classes = problem.data.classes()
-        assert classes is not None
-        means = classes.centres[:, 0] * values["m"][0, 0]
-        outputs2 += classes.weights @ (means * (means + 2 * fields.bias))
+    shares, centres, variances = problem.data.clusters()
+    means = centres @ values["m"].T + fields.bias
+    outputs2 = shares @ (variances * np.trace(values["q"]) + np.sum(means**2, axis=1))
     v = response[0]
     mse = (1 - v) * values["test_mse"] + v * outputs2 - v * (1 - v) * labels2
     error = mse if problem.data.label_kind == "real" else trained["error"]

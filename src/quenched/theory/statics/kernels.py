@@ -10,7 +10,8 @@ from scipy.special import zeta
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.panels import panel_rule
 from quenched.numerics.precision import float64
-from quenched.results.dataset import report_failures, with_record
+from quenched.results.curves import curve
+from quenched.results.dataset import with_record
 from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 
@@ -53,24 +54,14 @@ def kernel_ridge(
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
     modes = _modes(task)
-    values = np.full((len(_NAMES), task.n.size), np.nan)
-    failures: list[DivergenceError | None] = [None] * task.n.size
-    for index, (size, penalty) in enumerate(zip(task.n.flat, task.ridge.flat, strict=True)):
-        try:
-            values[:, index] = _solve(modes, size, penalty, task.noise_variance)
-        except DivergenceError as error:
-            if not task.n.ndim:
-                raise
-            failures[index] = error
-    variables = dict(zip(_NAMES, values, strict=True))
-    variables["status"] = report_failures("n", task.n.ravel(), failures)
-    result = xr.Dataset(
-        {name: ("n", value) for name, value in variables.items()},
-        {"n": task.n.ravel().astype(np.int64)},
-    )
+
+    def solve(index: int) -> dict[str, Any]:
+        found = _solve(modes, task.n.flat[index], task.ridge.flat[index], task.noise_variance)
+        return dict(zip(_NAMES, found, strict=True))
+
+    result = curve("n", task.n.astype(np.int64), solve, dict.fromkeys(_NAMES, ()))
     arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
     arguments["noise_variance"] = task.noise_variance
-    result = result if task.n.ndim else result.squeeze("n")
     return with_record(result, "theory", "kernel_ridge", arguments)
 
 

@@ -1,4 +1,4 @@
-"""The prior side: ridge under any covariance or random features, and the lasso."""
+"""The prior side: ridge under any covariance or random features, and any penalty entry by entry."""
 
 import operator
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.model.features import Hermite
+from quenched.model.feature_map import Hermite
+from quenched.model.penalty import Penalty
 from quenched.model.priors import Components
 from quenched.model.spectrum import Spectrum
 from quenched.numerics.gaussians import normal_density
@@ -43,7 +44,7 @@ class Ridge(PriorSide):
         seen, fractions, signal = linear * spectrum.eigenvalues, spectrum.fractions, spectrum.signal
         present = np.append(seen[fractions > 0], self.rest)
         self.rank = float(fractions @ (seen > 0))
-        self.unexplained = max(1 - float(signal.sum()), 0.0)
+        self.unexplained = spectrum.unexplained
         self.mean_eigenvalue = float(fractions @ seen + self.rest)
         self.least_eigenvalue = float(present[present > 0].min())
         # With one eigenvalue, scalars take the place of arrays that would cost ten times as much.
@@ -51,11 +52,11 @@ class Ridge(PriorSide):
         self._spectrum: Any = [x[0] if single else x for x in (seen, fractions, signal)]
         self._dot: Any = operator.mul if single else np.dot
 
-    def fields(self, forces: Forces, ridge: float, lasso: float) -> tuple[Fields, Floats]:
+    def fields(self, forces: Forces, penalty: Penalty) -> tuple[Fields, Floats]:
         rows = []
         signals = np.vecdot(forces.signal, forces.signal)
         for signal2, noise, stiffness in zip(signals, forces.noise, forces.stiffness, strict=True):
-            gains = self.gains(stiffness, ridge)
+            gains = self.gains(stiffness, penalty.ridge)
             spread = signal2 * gains.misfit + noise * gains.variance
             norm2 = signal2 * gains.signal_norm + noise * gains.noise_norm
             rows.append((gains.overlap, spread, gains.response, norm2))
@@ -98,25 +99,26 @@ class Ridge(PriorSide):
 
 
 @dataclass
-class Lasso(PriorSide):
-    """Isotropic inputs of variance Δ: w = soft(√Δ(m̂w* + √q̂ξ), lasso)/(λ + ΔV̂), entry by entry."""
+class EntryByEntry(PriorSide):
+    """Isotropic inputs of variance Δ: w is the proximal point of √Δ(m̂w* + √q̂ξ)/(λ + ΔV̂)."""
 
     teacher: Components
     """The law of w*, scaled to a second moment of 1."""
     mean_eigenvalue: float
     least_eigenvalue: float
 
-    def fields(self, forces: Forces, ridge: float, lasso: float) -> tuple[Fields, Floats]:
+    def fields(self, forces: Forces, penalty: Penalty) -> tuple[Fields, Floats]:
         signal, noise = forces.signal[0, 0], forces.noise[0]
         scale = self.mean_eigenvalue
-        threshold, stiffness = lasso / scale**0.5, ridge / scale + forces.stiffness[0]
+        stiffness = penalty.ridge / scale + forces.stiffness[0]
+        threshold, step = penalty.kink / scale**0.5, 1 / (scale * stiffness)
         parts = []
         for weight, mean, variance in zip(*self.teacher, strict=True):
             deviation = (signal**2 * variance + noise) ** 0.5
             kinks = (np.array([-threshold, threshold]) - signal * mean) / deviation
             x, widths = panel_rule(np.r_[_EDGES, np.clip(kinks, -12, 12)])
             field = signal * mean + deviation * x
-            student = (field - np.clip(field, -threshold, threshold)) / stiffness
+            student = scale**0.5 * penalty.proximal(scale**0.5 * step * field, step)
             teacher = mean + signal * variance / deviation * x
             unseen = np.full_like(x, variance * noise / deviation**2)
             parts.append([weight * widths * normal_density(x), student, teacher, unseen])

@@ -1,6 +1,7 @@
 """Channels averaged over Sobol points, with a standard error from independent scrambles."""
 
 import copy
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -9,12 +10,13 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr, ndtri
 
-from quenched.averages.label_noise import added_noise, with_expected
-from quenched.model.teacher import Teacher
+from quenched.averages.fresh_samples import Causes, causes_of, uniforms_needed
+from quenched.model.linked import LinkedData
+from quenched.numerics.compilation import in_chunks
 from quenched.numerics.functions import Staged
 from quenched.numerics.matrices import square_root
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
-from quenched.numerics.sobol import sobol, wide_normals
+from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 from quenched.theory.statics.sides import Channel, Fields, Forces
 
@@ -46,28 +48,27 @@ class Sampled(Channel):
     sizes: tuple[int, ...]
     """Points per scramble, from the first attempt to the last."""
 
-    def __init__(self, teacher: Teacher, loss: Staged, level: int = 0) -> None:
+    def __init__(self, teacher: LinkedData, loss: Staged, level: int = 0) -> None:
         self.teacher, self.loss, self.level = teacher, jax.device_put(loss), level
         self.root_gram = square_root(teacher.gram())
-        self.noise_variance = added_noise(teacher).variance
+        self.noise_variance = teacher.added_variance
         self._draw_anew()
 
     def _draw_anew(self) -> None:
         rng, teacher = np.random.default_rng(self.level), self.teacher
         outputs = int(np.prod(teacher.label_shape))
-        dimensions = teacher.directions + 2 * outputs
+        dimensions = uniforms_needed(teacher) + outputs
         uniforms = np.hstack(
             [sobol(rng, dimensions, self.sizes[self.level]) for _ in range(SCRAMBLES)]
         )
-        causes, normals, chances = np.split(uniforms, np.cumsum([teacher.directions, outputs]))
-        nu, weights = self.teacher_fields(causes)
-        chances = chances.T.reshape(-1, *teacher.label_shape)
-        labels, means = with_expected(teacher, (self.root_gram @ nu).T, chances)
-        self.draw = Draw(nu, ndtri(normals), labels.T, means.T, weights / weights.sum())
+        own = np.s_[teacher.directions : teacher.directions + outputs]
+        causes = self.causes(np.delete(uniforms, own, axis=0))
+        labels, means = causes.labels(teacher), causes.expected_labels(teacher)
+        self.draw = Draw(causes.normals.T, ndtri(uniforms[own]), labels.T, means.T, causes.weights)
 
-    def teacher_fields(self, uniforms: Floats) -> tuple[Floats, Floats]:
+    def causes(self, uniforms: Floats) -> Causes:
         """From a wider Gaussian, so that a link that grows fast adds little noise."""
-        return wide_normals(uniforms, widening=0.5)
+        return causes_of(self.teacher, uniforms, 1 + 0.5 / self.teacher.directions)
 
     def alternatives(self) -> list[Channel]:
         parts = [copy.copy(self) for _ in range(SCRAMBLES)]
@@ -90,7 +91,7 @@ class SampledScalar(Sampled):
     noise = 1e-9
     sizes = (2**10, 2**13, 2**15)
 
-    def __init__(self, teacher: Teacher, loss: Staged) -> None:
+    def __init__(self, teacher: LinkedData, loss: Staged) -> None:
         super().__init__(teacher, loss)
         self.directions = teacher.directions
 
@@ -98,13 +99,9 @@ class SampledScalar(Sampled):
         """η, g and the loss, each (side, sample), at ξ and at −ξ."""
         mean = fields.m[0] @ self.draw.teacher + fields.bias
         offset = fields.spread[0] ** 0.5 * self.draw.normals[0]
-        omega = np.r_[mean + offset, mean - offset].reshape(-1, CHUNK)
-        labels = np.tile(self.draw.labels, 2).reshape(-1, CHUNK)
-        parts = [
-            _proximal(self.loss, *row, fields.response[0])
-            for row in zip(omega, labels, strict=True)
-        ]
-        return np.hstack(parts).reshape(3, 2, -1)
+        omega, labels = np.r_[mean + offset, mean - offset], np.tile(self.draw.labels, 2)
+        solve = partial(_proximal, self.loss, response=fields.response[0])
+        return in_chunks(solve, CHUNK, omega, labels, result_axis=1).reshape(3, 2, -1)
 
     def forces(self, fields: Fields) -> Forces:
         teacher, normals, _, _, weights = self.draw

@@ -14,6 +14,7 @@ from quenched.theory.statics.sides import Channel, Fields, Forces, rounding_nois
 
 BINARY = [1.0, -1.0]
 _BOTH = np.arange(2)
+_ODD_FORCE = np.array([[-1], [1], [1], [1]])
 
 Average = Callable[[Cases, float, float], Integrals]
 
@@ -24,7 +25,7 @@ class ScalarChannel(Channel):
     """The standard deviation of the teacher's field, before it was scaled to 1."""
 
     def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
-        """The four quantities of `kind`, and a fifth, for each line.
+        """The four quantities of `kind`, and a fifth, for each label.
 
         The fifth is the first times the cause of the label: the teacher's field, or the cluster.
         """
@@ -63,7 +64,7 @@ class ScalarChannel(Channel):
 
 
 @dataclass
-class Clusters(ScalarChannel):
+class OnOneAxis(ScalarChannel):
     """ω = centre·w·w*/d + bias + noise of variance Δq."""
 
     loss: ScalarLoss
@@ -71,14 +72,14 @@ class Clusters(ScalarChannel):
     variance: float
     weights: Floats
     centres: Floats
-    line: Indices
+    label: Indices
 
     def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
         causes = self.centres * self.teacher_norm / self.variance**0.5
         deviation = np.full(len(causes), fields.variance[0] ** 0.5)
-        cases = Cases(self.line, causes * fields.m[0, 0] + fields.bias, deviation, self.weights)
+        cases = Cases(self.label, causes * fields.m[0, 0] + fields.bias, deviation, self.weights)
         values, error = kind(cases, fields.response[0], tolerance)
-        by_label = self.line[:, None] == _BOTH
+        by_label = self.label[:, None] == _BOTH
         return Integrals(np.vstack([values, causes * values[0]]) @ by_label, error)
 
     def signal(self, sums: Floats, m: float) -> float:
@@ -108,14 +109,17 @@ class Staircase(ScalarChannel):
         variance = m * m + spread
         chance = LabelChance(self.steps, m / variance**0.5, spread / variance)
         # Without a bias, the label −1 may be the mirror image of +1, which halves the work.
-        count = 1 if self._mirrored and not fields.bias else 2
-        mean, deviation, weight = np.array([[fields.bias], [variance**0.5], [1.0]]).repeat(count, 1)
-        cases = Cases(_BOTH[:count], mean, deviation, weight, chance)
+        mirrored = self._mirrored and not fields.bias
+        labels = _BOTH[: 2 - mirrored]
+        ones = np.ones(len(labels))
+        cases = Cases(labels, fields.bias * ones, variance**0.5 * ones, ones, chance)
         values, error = kind(cases, fields.response[0], tolerance)
-        values = values[[0, 1, 2, 3, 3]].repeat(3 - count, 1)
-        if count == 1 and kind == self.loss.forces:
-            values[0, 1] *= -1
-        return Integrals(values, error)
+        if mirrored:
+            # The force alone changes sign in the mirror.
+            image = values * _ODD_FORCE if kind == self.loss.forces else values
+            values = np.concatenate([values, image], axis=1)
+        # ν is integrated out, so the fourth quantity, g·∂ln Z, already is the signal.
+        return Integrals(np.concatenate([values, values[3:]]), error)
 
     def signal(self, sums: Floats, m: float) -> float:
         return float(sums[3])
@@ -141,7 +145,7 @@ class Nested(ScalarChannel):
 
     loss: ScalarLoss
     teacher_norm: float
-    line: Indices
+    label: Indices
     variances: Floats
     outer: Outer
     over_teacher: bool
@@ -151,7 +155,7 @@ class Nested(ScalarChannel):
         m = fields.m[0, 0]
         loose = 0.0 if self.over_teacher else (m - self.slope) ** 2
         deviations = np.sqrt(fields.spread[0] + loose + self.variances)
-        by_label = self.line[:, None] == np.arange(len(self.loss.labels))
+        by_label = self.label[:, None] == np.arange(len(self.loss.labels))
         errors = [0.0]
 
         def inner(t: Floats) -> Floats:
@@ -161,7 +165,7 @@ class Nested(ScalarChannel):
             nodes, kinds = np.nonzero(kept)
             values = np.zeros((5, *weights.shape))
             if len(nodes):
-                cases = Cases(self.line[kinds], means[nodes], deviations[kinds], weights[kept])
+                cases = Cases(self.label[kinds], means[nodes], deviations[kinds], weights[kept])
                 values[:4, kept], error = kind(cases, fields.response[0], tolerance)
                 errors.append(error)
             values[4] = values[0] * t[:, None] if self.over_teacher else 0

@@ -8,11 +8,13 @@ import numpy as np
 from jax import Array
 
 from quenched.numerics.breaks import Trace
+from quenched.numerics.compilation import in_chunks, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.panels import ORDER
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
 from quenched.numerics.quadrature import Indices, Integrals, adapt, panel_sums
-from quenched.probes.convexity import along, profile
+from quenched.probes.convexity import profile
+from quenched.probes.symmetry import keeps_loss
 from quenched.support.checks import Floats
 from quenched.theory.statics.label_chance import LabelChance
 
@@ -26,9 +28,9 @@ _NEGLIGIBLE = {False: 1e-300, True: 1e-7}
 
 
 class Cases(NamedTuple):
-    """Kinds of sample. In each, the loss is that of one line and ω is Gaussian."""
+    """Kinds of sample. In each, the loss is that at one of its labels and ω is Gaussian."""
 
-    line: Indices
+    label: Indices
     mean: Floats
     deviation: Floats
     weight: Floats
@@ -86,8 +88,7 @@ class ScalarLoss:
         self._staged, self.loss, self.labels = loss, jax.device_put(loss), np.array(labels)
         marks = [_landmarks(profile(loss, label).slope) for label in labels]
         longest = max(mark.shape[1] for mark in marks)
-        padded = [np.pad(mark, [(0, 0), (0, longest - mark.shape[1])], "edge") for mark in marks]
-        self._points, self._slopes = np.stack(padded, axis=1)
+        self._points, self._slopes = np.stack([padded(mark, longest, 1) for mark in marks], axis=1)
         self._reach = np.stack([self.labels, self._points[:, 0], self._points[:, -1]])
         far = np.full((len(labels), 1), np.inf)
         self._brackets = np.hstack([-far, self._points, far])
@@ -95,14 +96,10 @@ class ScalarLoss:
 
     def is_mirrored(self) -> bool:
         """Whether the loss at label −1 is that at +1 with the output negated."""
-        outputs, origin = np.sinh(np.linspace(-5.01, 5, 512)), np.zeros(())
-        plus, minus = (
-            along(self._staged, origin, y, (y,), outputs)[0] for y in map(np.array, self.labels)
-        )
-        return bool(np.allclose(plus, minus, rtol=1e-13, atol=0))
+        return keeps_loss(self._staged, np.ones(512), lambda h, y: (-h, -y), rtol=1e-13)
 
     def forces(self, cases: Cases, response: float, tolerance: float) -> Integrals:
-        """For each case, weight × the mean of g, g² and −∂g/∂ω, and with a chance of g·∂ln Z."""
+        """By case, weight × the mean of g, g² and −∂g/∂ω, and given a `chance` of g·∂ln Z."""
         arguments = cases, response, tolerance, False
         return self._on_last_mesh(*arguments) or self._on_new_mesh(*arguments)
 
@@ -119,7 +116,7 @@ class ScalarLoss:
             return None
         mesh, widths, ends = self._meshes[bool(response)]
         if not (
-            cases.line.tobytes() == mesh.cases.line.tobytes()
+            cases.label.tobytes() == mesh.cases.label.tobytes()
             and 0.3 * mesh.response <= response <= 3 * mesh.response
             and (2 * cases.deviation > mesh.cases.deviation).all()
         ):
@@ -140,17 +137,17 @@ class ScalarLoss:
     def _on_new_mesh(
         self, cases: Cases, response: float, tolerance: float, measuring: bool
     ) -> Integrals:
-        line, mean, deviation, _, chance = cases
+        label, mean, deviation, _, chance = cases
         edges = GAUSSIAN_EDGES if response else WIDE_EDGES
-        marks = ((self._points + response * self._slopes)[line] - mean[:, None]) / deviation[
+        marks = ((self._points + response * self._slopes)[label] - mean[:, None]) / deviation[
             :, None
         ]
         common = np.concatenate([edges, chance.edges()]) if chance else edges
-        cuts = np.concatenate([marks, np.broadcast_to(common, (len(line), len(common)))], axis=1)
+        cuts = np.concatenate([marks, np.broadcast_to(common, (len(label), len(common)))], axis=1)
         meshes: list[Mesh] = []
 
         def integrand(x: Floats, case: Indices) -> Floats:
-            own, offset = line[case], deviation[case, None] * x
+            own, offset = label[case], deviation[case, None] * x
             cell = (marks[case] < x[:, ORDER // 2, None]).sum(axis=1)
             table = np.empty((len(x), ORDER + 6))
             table[:, :ORDER] = mean[case, None] + offset
@@ -168,18 +165,15 @@ class ScalarLoss:
         order = np.lexsort((panels.low, panels.row))
         if len(meshes) > 1:
             integrand(panels.nodes()[order], panels.row[order])
-        firsts = panels.row[order].searchsorted(np.arange(len(line) + 1))
+        firsts = panels.row[order].searchsorted(np.arange(len(label) + 1))
         ends = np.array([firsts[:-1], firsts[1:] - 1])
         self._meshes[bool(response)] = meshes[-1], panels.width[order], ends
         return integrals
 
     def _proximal(self, table: Floats) -> Floats:
         """Two fixed shapes, so that there are at most two compilations."""
-        count = len(table)
-        size = _SMALL_CHUNK if count <= 6 * _SMALL_CHUNK else _LARGE_CHUNK
-        chunks = table[np.minimum(np.arange(-(-count // size) * size), count - 1)]
-        parts = [_proximal(self.loss, chunk) for chunk in chunks.reshape(-1, size, ORDER + 6)]
-        return np.concatenate([np.asarray(part) for part in parts], axis=1)[:, :count]
+        size = _SMALL_CHUNK if len(table) <= 6 * _SMALL_CHUNK else _LARGE_CHUNK
+        return in_chunks(lambda part: _proximal(self.loss, part), size, table, result_axis=1)
 
 
 def _landmarks(slope: Trace) -> Floats:

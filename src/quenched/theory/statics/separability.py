@@ -6,7 +6,6 @@ import numpy as np
 from scipy import optimize
 from scipy.special import ndtr
 
-from quenched.model.features import RandomFeatures, hermite_of, teacher_of
 from quenched.model.noun import require_single_numbers
 from quenched.model.source import Data
 from quenched.numerics.gaussians import normal_density
@@ -28,13 +27,11 @@ def separability(data: Data, bias: bool = True) -> float:
     checks.instance("data", data, Data, "data.TwoClusters(variance=1.0)")
     bias = checks.flag("bias", bias)
     require_single_numbers(data, "separability")
-    teacher, classes = teacher_of(data), data.classes()
-    if classes is not None:
-        centres = classes.centres[:, 0] * (data.prior.second_moment / data.input_variance) ** 0.5
-        return _threshold(
-            classes.weights, classes.labels, centres, lambda s: (1 + s * s, 2 * s), bias
-        )
-    assert teacher is not None
+    if (labels := data.cluster_labels()) is not None:
+        shares, centres, variance = data.along_one_axis()
+        centres = centres * (data.prior.second_moment / variance) ** 0.5
+        return _threshold(shares, labels, centres, lambda s: (1 + s * s, 2 * s), bias)
+    teacher = data.teacher_side()
     if teacher.label_kind != "binary" or teacher.directions > 1:
         raise UnsupportedError(
             "separability needs labels ±1 from clusters or from a teacher with one direction. "
@@ -42,9 +39,9 @@ def separability(data: Data, bias: bool = True) -> float:
         )
     prior = ridge_of(data)
     rank = prior.rank
-    if isinstance(data, RandomFeatures):
-        bias = bias or hermite_of(data).mean != 0
-        rank = data.width_ratio if prior.rest else min(data.width_ratio, rank)
+    if features := data.feature_map():
+        bias = bias or features.hermite().mean != 0
+        rank = features.width_ratio if prior.rest else min(features.width_ratio, rank)
     if rank == np.inf:
         return np.inf
     # With no penalty the weights span everything, so only the best linear predictor of ν counts.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quenched.model.penalty import Penalty
 from quenched.support.checks import Floats
 
 
@@ -47,7 +48,7 @@ class Channel:
     noise = 1e-12
     """The roughness of the forces as functions of the fields."""
     tolerance = 1e-7
-    """The gap to the alternatives' solutions that is good enough."""
+    """The gap to the solutions under `alternatives` that is good enough."""
     feels_bias = True
     """False if the loss ignores a shift of all outputs."""
 
@@ -76,7 +77,7 @@ class PriorSide:
     mean_eigenvalue: float
     least_eigenvalue: float
 
-    def fields(self, forces: Forces, ridge: float, lasso: float) -> tuple[Fields, Floats]:
+    def fields(self, forces: Forces, penalty: Penalty) -> tuple[Fields, Floats]:
         """The fields, and ‖w‖² per weight in each sector."""
         raise NotImplementedError
 

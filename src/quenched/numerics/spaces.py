@@ -1,0 +1,241 @@
+"""Vector spaces of infinite dimension, of which only a few vectors are ever needed.
+
+A vector is its float64 coordinates on orthonormal axes, and a new random vector takes a new axis.
+Several independent scrambles go in step: arrays of coordinates are (scramble, vector, coordinate).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quenched.support.checks import Floats
+
+TINY = 1e-56
+_JITTER = 0.03
+
+
+class Split(NamedTuple):
+    """vectors ≈ lower @ axes, where axes = whitener @ vectors are orthonormal."""
+
+    lower: Floats
+    whitener: Floats
+    rows: list[int]
+    """The vectors that brought a new axis."""
+
+
+def split(gram: Floats, floor: Floats) -> Split | None:
+    """Gram–Schmidt that skips a vector whose squared remainder is below `floor` in all scrambles.
+
+    None if a vector is needed in one scramble and all but vanishes in another.
+    """
+    count = gram.shape[1]
+    inverse, columns, whitener, rows = np.eye(count)[None], [], [], []
+    for k in range(count):
+        pivot = gram[:, k, k, None]
+        excess = pivot[:, 0] / floor[:, k]
+        if excess.max() <= 1:
+            continue
+        if excess.min() < 1e-4:
+            return None
+        scale = pivot**-0.5
+        columns.append(gram[:, k] * scale)
+        whitener.append(inverse[:, k] * scale)
+        rows.append(k)
+        if k + 1 < count:
+            gram = gram - columns[-1][:, :, None] * columns[-1][:, None]
+            inverse = inverse - columns[-1][:, :, None] * whitener[-1][:, None]
+    shape = len(rows), len(gram), count
+    lower, upper = np.array(columns).reshape(shape), np.array(whitener).reshape(shape)
+    return Split(lower.transpose(1, 2, 0), upper.swapaxes(0, 1), rows)
+
+
+def floor_of(gram: Floats, old: Floats, resolution: Any) -> Floats:
+    """The least squared remainder that counts, given its Gram matrix and the old coordinates."""
+    rest = gram.diagonal(0, 1, 2)
+    return np.asarray(resolution**2 * np.vecdot(old, old) + (resolution**2 + 1e-9) * rest + TINY)
+
+
+def jitter_of(floor: Floats) -> Floats:
+    """The size of noise that is too small to matter, and gives `split` something to work on."""
+    return _JITTER * np.sqrt(floor)[:, :, None]
+
+
+class Frame:
+    """Eigenspaces of relative dimensions `fractions`, each with axes of its own. It is exact.
+
+    Only linear maps that act on each eigenspace as a number can be applied to its vectors.
+    """
+
+    values_are_coordinates = True
+
+    def __init__(self, scrambles: int, capacity: int, fractions: Any = (1.0,)) -> None:
+        self.scrambles, self.capacity, self.used = scrambles, capacity, 0
+        self._roots = np.sqrt(fractions)
+        self.size = capacity * len(self._roots)
+
+    def by_eigenspace(self, numbers: Floats) -> Floats:
+        """One number for each eigenspace, as a factor for vectors."""
+        return np.tile(numbers, self.capacity)
+
+    def fresh(self, count: int, roots: Floats | None = None) -> Floats:
+        """Independent unit vectors: isotropic, or with these amplitudes in the eigenspaces."""
+        vectors = np.zeros((self.scrambles, count, self.capacity, len(self._roots)))
+        for k in range(count):
+            vectors[:, k, self.used + k] = self._roots if roots is None else roots
+        self.used += count
+        return vectors.reshape(self.scrambles, count, self.size)
+
+    def values(self, coordinates: Floats) -> Any:
+        """Vectors in the form that can be updated: here, the coordinates themselves."""
+        return coordinates
+
+    def absorb(self, values: Any, resolution: Any) -> Floats:
+        """The inverse of `values`."""
+        return np.asarray(values)
+
+    def dots(self, left: Any, right: Any) -> Floats:
+        """The inner products of values."""
+        return np.asarray(left @ right.mT)
+
+    def spread(self, numbers: Floats) -> Any:
+        """An array whose first axis counts the scrambles, made ready to combine values."""
+        return numbers
+
+    def tidy(self, live: Sequence[Floats], turn_wanted: bool = False) -> Any:
+        """Turn the axes so that these vectors, which change in place, need only the first few.
+
+        Gives the turn, for `turned`, if it is wanted.
+        """
+        stacked = self._by_axis(np.concatenate(live, axis=1))[:, :, : self.used]
+        found: Any = np.linalg.qr(stacked, "reduced" if turn_wanted else "r")
+        turn, triangle = found if turn_wanted else (None, found)
+        self.used, start = triangle.shape[2], 0
+        packed = triangle.transpose(0, 3, 2, 1).reshape(self.scrambles, stacked.shape[3], -1)
+        for vectors in live:
+            vectors[..., : packed.shape[2]] = packed[:, start : start + vectors.shape[1]]
+            vectors[..., packed.shape[2] :] = 0
+            start += vectors.shape[1]
+        return turn
+
+    def turned(self, vectors: Floats, turn: Floats) -> Floats:
+        """What a turn leaves of other vectors. Its transpose carries vectors back through it."""
+        moved = np.zeros_like(vectors)
+        before = self._by_axis(vectors)[:, :, : turn.shape[2]]
+        self._by_axis(moved)[:, :, : turn.shape[3]] = turn.mT @ before
+        return moved
+
+    def _by_axis(self, vectors: Floats) -> Floats:
+        """A view as (scramble, eigenspace, axis, vector)."""
+        shape = *vectors.shape[:2], self.capacity, len(self._roots)
+        return vectors.reshape(shape).transpose(0, 3, 2, 1)
+
+
+class Particles(Frame):
+    """Axes that are spelt out on weighted particles, so that any function can act on each entry.
+
+    Values are float32 arrays (tile, vector, particle), and scramble k has `tiles[k]` tiles. Fresh
+    noise is exactly orthogonal to every axis, so whatever is linear has no sampling error.
+    """
+
+    values_are_coordinates = False
+
+    def __init__(
+        self, tiles: Sequence[int], capacity: int, weights: Floats, normals: Callable[[int], Any]
+    ) -> None:
+        """`weights` is (tile, particle), and `normals(count)` gives values of new noise."""
+        super().__init__(len(tiles), capacity)
+        self._owner, self._normals = np.repeat(np.arange(len(tiles)), tiles), normals
+        self._members = 1.0 * (np.arange(len(tiles))[:, None] == self._owner)
+        self.weights = weights[:, None].astype(np.float32)
+        self._root = np.sqrt(self.weights)
+        self._axes = np.empty((len(weights), capacity, weights.shape[1]), np.float32)
+        self.spare = np.zeros((len(tiles), 0, capacity))
+        """Noise that has been drawn ahead, `ahead` vectors at a time, since that is faster."""
+        self.ahead = 0
+
+    def total(self, by_tile: np.ndarray) -> Floats:
+        flat = self._members @ by_tile.reshape(len(by_tile), -1)
+        return np.asarray(flat.reshape(self.scrambles, *by_tile.shape[1:]))
+
+    def spread(self, numbers: Floats) -> Any:
+        return numbers.astype(np.float32)[self._owner]
+
+    def dots(self, left: Any, right: Any) -> Floats:
+        return self.total((left * self.weights) @ right.mT)
+
+    def gram(self, values: Any) -> Floats:
+        """`dots(values, values)` in double precision."""
+        return self._gram(values * self._root)
+
+    def values(self, coordinates: Floats) -> Any:
+        return self.spread(coordinates[..., : self.used]) @ self._axes[:, : self.used] / self._root
+
+    def fresh(self, count: int, roots: Floats | None = None) -> Floats:
+        if (missing := count - self.spare.shape[1]) > 0:
+            self.draw_ahead(max(missing, self.ahead))
+        vectors, self.spare = self.spare[:, :count], self.spare[:, count:]
+        return vectors.copy()
+
+    def draw_ahead(self, count: int) -> None:
+        noise = self._project_out(self._normals(count) * self._root)[1]
+        whitener = np.linalg.inv(np.linalg.cholesky(self.total(noise @ noise.mT)))
+        self._axes[:, self.used : self.used + count] = self.spread(whitener) @ noise
+        self.spare = np.concatenate([self.spare, super().fresh(count)], axis=1)
+
+    def absorb(
+        self, values: Any, resolution: Any, scatter: Any = None, variance: Any = 0.0
+    ) -> Floats:
+        """The coordinates of `values`. What is new in them gets axes, unless below `resolution`.
+
+        `scatter` is a further part that is known to be independent of all the past, with the Gram
+        matrix `variance`. The coordinates use those facts, and not their estimates.
+        """
+        count, used = values.shape[1], self.used
+        both = values if scatter is None else np.concatenate([values, scatter], axis=1)
+        old, rest = self._project_out(both * self._root)
+        coordinates = np.zeros((self.scrambles, count, self.size))
+        coordinates[..., :used] = old = old[:, :count]
+        known = gram = self._gram(rest[:, :count])
+        if scatter is not None:
+            rest = rest[:, :count] + rest[:, count:]
+            gram = self._gram(rest)
+        floor = floor_of(gram, old, np.maximum(resolution, 2e-5))
+        while (parts := split(gram, floor)) is None:
+            noise = self._project_out(self._normals(count) * self._root)[1]
+            rest = rest + self.spread(jitter_of(floor)) * noise
+            gram = self._gram(rest)
+        if parts.rows:
+            lower = parts.lower
+            axes = self.spread(parts.whitener) @ rest
+            if np.max(np.abs(parts.whitener).max(axis=1) ** 2 * floor / resolution**2) > 16:
+                # Much has cancelled, and what rounding left of the old axes would pile up.
+                missed, axes = self._project_out(axes)
+                coordinates[..., :used] += lower @ missed
+                correction = np.linalg.cholesky(self._gram(axes))
+                lower, axes = lower @ correction, self.spread(np.linalg.inv(correction)) @ axes
+            if scatter is not None:
+                lower = _with_gram(lower, parts.whitener, known + variance)
+            self.used += len(parts.rows)
+            self._axes[:, used : self.used], coordinates[..., used : self.used] = axes, lower
+        return np.asarray(coordinates - coordinates @ self.spare.mT @ self.spare)
+
+    def tidy(self, live: Sequence[Floats], turn_wanted: bool = False) -> Any:
+        before, turn = self.used, super().tidy([*live, self.spare], turn_wanted=True)
+        self._axes[:, : self.used] = self.spread(turn[:, 0].mT) @ self._axes[:, :before]
+        return turn
+
+    def _project_out(self, scaled: Any) -> tuple[Floats, Any]:
+        axes = self._axes[:, : self.used]
+        old = self.total(scaled @ axes.mT)
+        return old, scaled - self.spread(old) @ axes
+
+    def _gram(self, scaled: Any) -> Floats:
+        wide = scaled.astype(float)
+        return self.total(wide @ wide.mT)
+
+
+def _with_gram(lower: Floats, whitener: Floats, gram: Floats) -> Floats:
+    """The coordinates nearest to `lower` whose Gram matrix is `gram`, within their own span."""
+    values, axes = np.linalg.eigh(whitener @ gram @ whitener.mT)
+    return np.asarray(lower @ (axes * np.sqrt(np.maximum(values, 0))[:, None]) @ axes.mT)

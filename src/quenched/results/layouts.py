@@ -1,0 +1,93 @@
+"""The variables and coordinates of each verb's result, which theory and simulation share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from quenched.model.problem import Problem
+from quenched.results.curves import DIMENSIONS, Arrays, curve
+from quenched.support.errors import QuenchedError
+from quenched.tasks.points import Points
+from quenched.tasks.training import Training
+
+_TEST = ("test_error", "test_loss", "test_mse")
+_TRAIN = ("train_error", "train_loss")
+_TWO_TIME = ("correlation", "decorrelation", "response", "integrated_response")
+_MATRIX = ("direction", "other_direction")
+
+
+def curve_of(points: Points, solve: Callable[[int], Arrays], seeds: int = 0) -> xr.Dataset:
+    """An estimator at each of the points. With `seeds`, its arrays start with that axis."""
+    blank = _blank(points.problem, "weight_norm2", *_TRAIN) | {"bias": (points.problem.units,)}
+    coords = {path: ("alpha", np.array(x)) for path, x in points.arrays.items()}
+    return curve("alpha", points.alpha, solve, blank, _seeds(seeds), coords)
+
+
+def training_curve(
+    training: Training, alpha: Any, solve: Callable[[int], Arrays], seeds: int = 0
+) -> xr.Dataset:
+    """A whole run at each alpha. The axis after the seed is the step."""
+    steps, time, waiting = np.arange(training.steps + 1), training.time, training.waiting_steps
+    coords = {"step": ("step", steps), "time": ("step", time)}
+    if steps_per_pass := training.batches.steps_per_pass:
+        coords["epoch"] = "step", np.round(steps / steps_per_pass, 12)
+    if len(waiting):
+        coords["waiting_step"] = "waiting_step", waiting
+        coords["waiting_time"] = "waiting_step", time[waiting]
+    return curve(
+        "alpha",
+        alpha,
+        lambda index: _learnt(training.problem, solve(index)),
+        _blank(training.problem, *_TRAIN),
+        _seeds(seeds) | {"step": len(steps)},
+        coords,
+        {**DIMENSIONS, **dict.fromkeys(_TWO_TIME, ("waiting_step",))},
+    )
+
+
+def pass_curve(
+    problem: Problem, alpha: Any, reached: Arrays, failure: QuenchedError | None, seeds: int = 0
+) -> xr.Dataset:
+    """One pass, whose arrays run over the seed and then the first few of the sorted times."""
+    places, kept = np.unique(np.ravel(alpha), return_inverse=True)[1], _learnt(problem, reached)
+    axis = int(seeds > 0)
+
+    def at(index: int) -> Arrays:
+        if failure and (not kept or places[index] >= kept["m"].shape[axis]):
+            raise failure
+        return {name: values.take(places[index], axis) for name, values in kept.items()}
+
+    return curve("alpha", alpha, at, _blank(problem), _seeds(seeds))
+
+
+def posterior_curve(
+    directions: int, alpha: Any, solve: Callable[[int], Arrays], iterations: int = 0, seeds: int = 0
+) -> xr.Dataset:
+    """The Bayes-optimal estimator or, with `iterations`, message passing on its way there."""
+    blank = dict.fromkeys("mq", (directions, directions)) | {"weight_mse": (), "test_error": ()}
+    coords = {"iteration": np.arange(iterations + 1)} if iterations else {}
+    axes = _seeds(seeds) | {name: len(values) for name, values in coords.items()}
+    return curve("alpha", alpha, solve, blank, axes, coords, dict.fromkeys("mq", _MATRIX))
+
+
+def _seeds(seeds: int) -> dict[str, int]:
+    return {"seed": seeds} if seeds else {}
+
+
+def _blank(problem: Problem, *numbers: str) -> dict[str, tuple[int, ...]]:
+    shapes = {"m": (problem.units, problem.data.directions), "q": (problem.units, problem.units)}
+    return {**shapes, **dict.fromkeys(_TEST + numbers, ())}
+
+
+def _learnt(problem: Problem, arrays: Arrays) -> Mapping[str, Any]:
+    """Without what does not move, or has no meaning for these labels."""
+    wanted = {
+        "bias": problem.bias,
+        "readout": problem.network.train_readout,
+        "support_fraction": problem.data.label_kind == "binary",
+        "class_error": False,
+        "field_q": False,
+    }
+    return {k: x for k, x in arrays.items() if wanted.get(k.removesuffix("_stderr"), True)}
