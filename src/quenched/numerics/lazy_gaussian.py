@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.numerics.spaces import Frame, floor_of, jitter_of, split
+from quenched.numerics.spaces import TINY, Frame, floor_of, jitter_of, split, times
 from quenched.support.checks import Floats
 
 _LONGEST_LOG = 32
@@ -39,6 +39,11 @@ class Side:
         self._basis = np.zeros((space.scrambles, capacity, space.size))
         self._images = np.zeros((space.scrambles, capacity, image_size))
         self._memory: _Memory | None = None
+        self._compressions = 0
+        self.forgotten = np.zeros((space.scrambles, 0, space.size))
+        """A random sum of the directions that were dropped, if any were."""
+        self.neglected = 0.0
+        """The largest share of a vector's squared norm that lay along those, or was left out."""
 
     @property
     def basis(self) -> Floats:
@@ -69,7 +74,7 @@ class Side:
             rest = rest + jitter_of(floor) * self.space.fresh(rest.shape[1])
             gram = rest @ rest.mT
         if parts.rows:
-            new = parts.whitener @ rest
+            new = times(parts.whitener, rest)
             reaction = self.gain / other.gain * (new @ other.images.mT) @ other.basis
             self.rank += len(parts.rows)
             self._basis[:, rank : self.rank] = new
@@ -79,6 +84,11 @@ class Side:
             old = np.concatenate([old, parts.lower], axis=2)
         if self._memory:
             self._memory.note(old, parts.rows)
+        missed = np.vecdot(vectors, self.forgotten) if self.forgotten.size else 0.0
+        missed = np.vdot(missed, missed)
+        if len(parts.rows) < len(gram[0]):
+            missed += gram.trace(0, 1, 2).sum() - np.vdot(parts.lower, parts.lower)
+        self.neglected = max(self.neglected, missed / (np.vdot(old, old) + TINY))
         return np.asarray(old @ self.images)
 
     def compress(self) -> None:
@@ -86,7 +96,10 @@ class Side:
         assert self._memory
         free = np.s_[self.pinned : self.rank]
         turn = self._memory.turn(free)
-        self.rank = self.pinned + turn.shape[1]
+        mix = np.random.default_rng(self._compressions).standard_normal(turn[:, :1].shape)
+        dropped = (mix - mix @ turn.mT @ turn) @ self._basis[:, free]
+        self.forgotten = self.forgotten + dropped if self._compressions else dropped
+        self.rank, self._compressions = self.pinned + turn.shape[1], self._compressions + 1
         for array in (self._basis, self._images):
             array[:, self.pinned : self.rank] = turn @ array[:, free]
 

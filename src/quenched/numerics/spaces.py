@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 
 TINY = 1e-56
 _JITTER = 0.03
+_WELL_APART = 0.25
+"""One pass of Gram–Schmidt will do if it leaves this share of a squared norm."""
 
 
 class Split(NamedTuple):
@@ -24,19 +27,26 @@ class Split(NamedTuple):
     """The vectors that brought a new axis."""
 
 
-def split(gram: Floats, floor: Floats) -> Split | None:
+def split(gram: Floats, floor: Floats, everywhere: bool = False) -> Split | None:
     """Gram–Schmidt that skips a vector whose squared remainder is below `floor` in all scrambles.
 
-    None if a vector is needed in one scramble and all but vanishes in another.
+    None if a vector is needed in one scramble and all but vanishes in another; or, with
+    `everywhere`, is below `floor` in another.
     """
-    count = gram.shape[1]
+    count, least = gram.shape[1], 1 if everywhere else 1e-4
+    if count == 1:
+        # The same, in a third of the time that the loop takes.
+        ratios, size = (gram[:, 0] / floor).ravel().tolist(), np.sqrt(np.abs(gram))
+        if max(ratios) <= 1:
+            return Split(size[..., :0], size[:, :0], [])
+        return Split(size, 1 / size, [0]) if min(ratios) >= least else None
     inverse, columns, whitener, rows = np.eye(count)[None], [], [], []
     for k in range(count):
         pivot = gram[:, k, k, None]
         excess = pivot[:, 0] / floor[:, k]
         if excess.max() <= 1:
             continue
-        if excess.min() < 1e-4:
+        if excess.min() < least:
             return None
         scale = pivot**-0.5
         columns.append(gram[:, k] * scale)
@@ -48,6 +58,11 @@ def split(gram: Floats, floor: Floats) -> Split | None:
     shape = len(rows), len(gram), count
     lower, upper = np.array(columns).reshape(shape), np.array(whitener).reshape(shape)
     return Split(lower.transpose(1, 2, 0), upper.swapaxes(0, 1), rows)
+
+
+def times(left: Any, right: Any) -> Any:
+    """left @ right, for which BLAS is slow if there is nothing to sum over."""
+    return left * right if left.shape[-1] == 1 else left @ right
 
 
 def floor_of(gram: Floats, old: Floats, resolution: Any) -> Floats:
@@ -68,6 +83,8 @@ class Frame:
     """
 
     values_are_coordinates = True
+    neglected = 0.0
+    """The largest share of a vector's squared norm that `absorb` has left out."""
 
     def __init__(self, scrambles: int, capacity: int, fractions: Any = (1.0,)) -> None:
         self.scrambles, self.capacity, self.used = scrambles, capacity, 0
@@ -149,7 +166,9 @@ class Particles(Frame):
         self._members = 1.0 * (np.arange(len(tiles))[:, None] == self._owner)
         self.weights = weights[:, None].astype(np.float32)
         self._root = np.sqrt(self.weights)
-        self._axes = np.empty((len(weights), capacity, weights.shape[1]), np.float32)
+        self._rows = np.empty((len(weights), capacity, weights.shape[1]), np.float32)
+        self._to_axes = np.zeros((len(tiles), capacity, capacity))
+        """The axes are this times the rows, which saves passes over them until the next `tidy`."""
         self.spare = np.zeros((len(tiles), 0, capacity))
         """Noise that has been drawn ahead, `ahead` vectors at a time, since that is faster."""
         self.ahead = 0
@@ -159,7 +178,7 @@ class Particles(Frame):
         return np.asarray(flat.reshape(self.scrambles, *by_tile.shape[1:]))
 
     def spread(self, numbers: Floats) -> Any:
-        return numbers.astype(np.float32)[self._owner]
+        return numbers.astype(np.float32).take(self._owner, axis=0)
 
     def dots(self, left: Any, right: Any) -> Floats:
         return self.total((left * self.weights) @ right.mT)
@@ -169,7 +188,7 @@ class Particles(Frame):
         return self._gram(values * self._root)
 
     def values(self, coordinates: Floats) -> Any:
-        return self.spread(coordinates[..., : self.used]) @ self._axes[:, : self.used] / self._root
+        return self._combine(coordinates[..., : self.used]) / self._root
 
     def fresh(self, count: int, roots: Floats | None = None) -> Floats:
         if (missing := count - self.spare.shape[1]) > 0:
@@ -178,10 +197,12 @@ class Particles(Frame):
         return vectors.copy()
 
     def draw_ahead(self, count: int) -> None:
-        noise = self._project_out(self._normals(count) * self._root)[1]
-        whitener = np.linalg.inv(np.linalg.cholesky(self.total(noise @ noise.mT)))
-        self._axes[:, self.used : self.used + count] = self.spread(whitener) @ noise
-        self.spare = np.concatenate([self.spare, super().fresh(count)], axis=1)
+        noise, used = self._normals(count) * self._root, self.used
+        old = self._along_axes(noise)
+        lower = np.linalg.cholesky(self.total(noise @ noise.mT) - old @ old.mT)
+        self._append(noise, old, np.linalg.inv(lower))
+        new = np.tile(np.eye(count, self.size, used), (self.scrambles, 1, 1))
+        self.spare = np.concatenate([self.spare, new], axis=1)
 
     def absorb(
         self, values: Any, resolution: Any, scatter: Any = None, variance: Any = 0.0
@@ -191,51 +212,87 @@ class Particles(Frame):
         `scatter` is a further part that is known to be independent of all the past, with the Gram
         matrix `variance`. The coordinates use those facts, and not their estimates.
         """
-        count, used = values.shape[1], self.used
+        count, used, resolution = values.shape[1], self.used, np.maximum(resolution, 2e-5)
         both = values if scatter is None else np.concatenate([values, scatter], axis=1)
-        old, rest = self._project_out(both * self._root)
-        coordinates = np.zeros((self.scrambles, count, self.size))
-        coordinates[..., :used] = old = old[:, :count]
-        known = gram = self._gram(rest[:, :count])
+        both = both * self._root
+        along = self._along_axes(both)
+        old, whole = along[:, :count], both[:, :count]
+        known = gram = self._gram(whole) - old @ old.mT
         if scatter is not None:
-            rest = rest[:, :count] + rest[:, count:]
-            gram = self._gram(rest)
-        floor = floor_of(gram, old, np.maximum(resolution, 2e-5))
-        while (parts := split(gram, floor)) is None:
-            noise = self._project_out(self._normals(count) * self._root)[1]
-            rest = rest + self.spread(jitter_of(floor)) * noise
-            gram = self._gram(rest)
-        if parts.rows:
-            lower = parts.lower
-            axes = self.spread(parts.whitener) @ rest
-            if np.max(np.abs(parts.whitener).max(axis=1) ** 2 * floor / resolution**2) > 16:
-                # Much has cancelled, and what rounding left of the old axes would pile up.
-                missed, axes = self._project_out(axes)
-                coordinates[..., :used] += lower @ missed
-                correction = np.linalg.cholesky(self._gram(axes))
-                lower, axes = lower @ correction, self.spread(np.linalg.inv(correction)) @ axes
-            if scatter is not None:
-                lower = _with_gram(lower, parts.whitener, known + variance)
-            self.used += len(parts.rows)
-            self._axes[:, used : self.used], coordinates[..., used : self.used] = axes, lower
+            along, whole = old + along[:, count:], whole + both[:, count:]
+            gram = self._gram(whole) - along @ along.mT
+        sizes = gram.diagonal(0, 1, 2) + np.vecdot(along, along)
+        parts = split(gram, np.maximum(_WELL_APART * sizes, 1e-24), everywhere=True)
+        if parts and len(parts.rows) == count:
+            self._append(whole, along, parts.whitener)
+        else:
+            missed, parts = self._absorb_closely(whole, along, resolution)
+            if scatter is None:
+                old = old + missed
+            else:
+                known = self._gram(both[:, :count] - self._combine(old))
+        coordinates = np.zeros((self.scrambles, count, self.size))
+        coordinates[..., :used] = old
+        lower = parts.lower if scatter is None else _with_gram(parts, known + variance)
+        coordinates[..., used : self.used] = lower
         return np.asarray(coordinates - coordinates @ self.spare.mT @ self.spare)
 
+    def _absorb_closely(self, scaled: Any, old: Floats, resolution: Any) -> tuple[Any, Split]:
+        """Subtract the old axes twice, since what rounding left of them would pile up."""
+        rest = scaled - self._combine(old)
+        gram = self._gram(rest)
+        floor = floor_of(gram, old, resolution)
+        while (parts := split(gram, floor)) is None:
+            noise = self._normals(rest.shape[1]) * self._root
+            rest += self.spread(jitter_of(floor)) * (noise - self._combine(self._along_axes(noise)))
+            gram = self._gram(rest)
+        left_out = gram.trace(0, 1, 2).sum() - np.vdot(parts.lower, parts.lower)
+        self.neglected = max(
+            self.neglected, left_out / (np.vdot(old, old) + np.abs(gram).sum() + TINY)
+        )
+        if not parts.rows:
+            return 0.0, parts
+        rough = times(self.spread(parts.whitener), rest)
+        missed = self._along_axes(rough)
+        lower = np.linalg.cholesky(self._gram(rough) - missed @ missed.mT)
+        whitener = np.linalg.inv(lower)
+        self._append(rough, missed, whitener)
+        refined = Split(parts.lower @ lower, whitener @ parts.whitener, parts.rows)
+        return parts.lower @ missed, refined
+
     def tidy(self, live: Sequence[Floats], turn_wanted: bool = False) -> Any:
-        before, turn = self.used, super().tidy([*live, self.spare], turn_wanted=True)
-        self._axes[:, : self.used] = self.spread(turn[:, 0].mT) @ self._axes[:, :before]
+        turn = super().tidy([*live, self.spare], turn_wanted=True)
+        self._rows[:, : self.used] = self._combine(turn[:, 0].mT)
+        self._to_axes[:] = np.eye(self.capacity)
         return turn
 
-    def _project_out(self, scaled: Any) -> tuple[Floats, Any]:
-        axes = self._axes[:, : self.used]
-        old = self.total(scaled @ axes.mT)
-        return old, scaled - self.spread(old) @ axes
+    def _append(self, scaled: Any, old: Floats, whitener: Floats) -> None:
+        """Make axes of whitener @ (scaled less its part `old` along the axes so far)."""
+        known, new = np.s_[: self.used], np.s_[self.used : self.used + scaled.shape[1]]
+        self._rows[:, new], self._to_axes[:, new, new] = scaled, whitener
+        self._to_axes[:, new, known] = times(-whitener, old @ self._to_axes[:, known, known])
+        self.used = new.stop
+
+    def _along_axes(self, scaled: Any) -> Floats:
+        known = np.s_[: self.used]
+        return self.total(scaled @ self._rows[:, known].mT) @ self._to_axes[:, known, known].mT
+
+    def _combine(self, coordinates: Floats) -> Any:
+        known = np.s_[: coordinates.shape[2]]
+        return self.spread(coordinates @ self._to_axes[:, known, known]) @ self._rows[:, known]
 
     def _gram(self, scaled: Any) -> Floats:
+        if scaled.shape[1] == 1:
+            squares = self.total(np.vecdot(scaled, scaled))[..., None]
+            # One row has nothing to cancel against, so float32 will do unless it underflows.
+            if squares.min() > 1e-20:
+                return squares
         wide = scaled.astype(float)
         return self.total(wide @ wide.mT)
 
 
-def _with_gram(lower: Floats, whitener: Floats, gram: Floats) -> Floats:
-    """The coordinates nearest to `lower` whose Gram matrix is `gram`, within their own span."""
-    values, axes = np.linalg.eigh(whitener @ gram @ whitener.mT)
-    return np.asarray(lower @ (axes * np.sqrt(np.maximum(values, 0))[:, None]) @ axes.mT)
+def _with_gram(parts: Split, gram: Floats) -> Floats:
+    """The coordinates nearest to `parts.lower` whose Gram matrix is `gram`, within their span."""
+    if parts.lower.shape[1:] == (1, 1):
+        return np.sqrt(np.maximum(gram, 0))
+    return np.asarray(parts.lower @ square_root(parts.whitener @ gram @ parts.whitener.mT))

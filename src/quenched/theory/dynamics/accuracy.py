@@ -6,11 +6,10 @@ from quenched.numerics.compilation import padded_size
 from quenched.support import checks
 from quenched.support.errors import ConvergenceError, DivergenceError, warn
 from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Effort, Estimate
-from quenched.theory.dynamics.measurement import Curves
 from quenched.theory.dynamics.process import TILE, Process, detail_at
 
 _MOST_SAMPLES = 512
-_MOST_TILES = 64
+_MOST_TILES = 256
 _MOST_LEVELS = 5
 _WORK_BUDGET = 1.5e11
 """About a minute on two cores."""
@@ -28,12 +27,11 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
     if process.training.problem.data.label_kind != "real" and not process.noiseless:
         # Counting misclassified particles sets the need, which saves a round if it is foreseen.
         samples = max(samples, min(round(0.05 / tolerance**2 / effort.particles), 12))
-    coarser: list[Curves] | None = None
     while True:
         effort, cost = estimate.effort, estimate.effort.work(process)
         try:
             added = samples - estimate.values.count
-            estimate.extend(samples, coarser)
+            estimate.extend(samples, harmless=min(tolerance, 1e-3))
             budget -= added * cost
         except DivergenceError as error:
             # Near the edge of stability forgetting can blow up by itself. A real divergence comes
@@ -41,7 +39,7 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
             remembered = detail_at(effort.level - 1, process).vectors > error.step
             if remembered or abs(error.step - blown_at) < 0.03 * error.step:
                 raise
-            finer, blown_at, coarser = effort._replace(level=effort.level + 1), error.step, None
+            finer, blown_at = effort._replace(level=effort.level + 1), error.step
             if not _feasible(process, finer, max(budget, 12 * cost)):
                 raise ConvergenceError(
                     f"The solver blew up at step {error.step}, which moves with the history that "
@@ -50,11 +48,11 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
             estimate, samples = Estimate(process, finer, seed), FEWEST_SAMPLES
             continue
         excess = min(estimate.worst(estimate.stderr, _CONTROLLED)[0] / tolerance, 1e6)
-        needed, coarser = samples * excess**2, None
+        needed = samples * excess**2
         reducible = estimate.worst(estimate.forgetting, SMOOTH)[0] < tolerance
         if better := _better_effort(estimate, tolerance, needed, budget):
-            coarser = estimate.first if better.tiles == effort.tiles else None
-            estimate, samples = Estimate(process, better, seed), FEWEST_SAMPLES
+            below = estimate if better.tiles == effort.tiles else None
+            estimate, samples = Estimate(process, better, seed, below), FEWEST_SAMPLES
         elif needed > samples and reducible and budget >= 2 * cost and samples < _MOST_SAMPLES:
             # The worst of many noisy errors overstates the need, so approach it in stages.
             aim = min(4 + 0.6 * (needed - samples), 3 * samples, budget / cost)
@@ -65,13 +63,14 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
 
 
 def starting_effort(process: Process) -> Effort:
-    """The small scrambles need several particles for each basis vector, and more as alpha grows."""
+    """The small parts need several particles for each basis vector, and more as alpha grows."""
     training, ratio = process.training, process.samples_per_weight
     history = detail_at(0, process).history
     vectors = min(len(history.asked) + len(history.new) + 10, training.steps + 2)
     crowding = max(ratio, 1 if process.linear else 1 / ratio)
     wanted = training.replicas * training.problem.units * vectors * min(max(4 * crowding, 12), 200)
-    return Effort(min(padded_size(math.ceil(wanted / TILE), 1), 8), 0)
+    part = min(padded_size(math.ceil(wanted / TILE), 1), 8)
+    return Effort(4 * part, part, 0)
 
 
 def _better_effort(
@@ -83,8 +82,10 @@ def _better_effort(
         candidates.append(effort._replace(level=effort.level + 1))
     biased = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)[0] > 3 * tolerance
     little_to_lose = 4 * estimate.values.count * effort.work(process) < budget
-    if biased or (needed > 10 * estimate.values.count and little_to_lose):
-        candidates += [effort._replace(tiles=factor * effort.tiles) for factor in (4, 2)]
+    if biased or (needed > 5 * estimate.values.count and little_to_lose):
+        # A smaller share for the part adds less noise, and still shows the bias.
+        sizes = [factor * effort.tiles for factor in (4, 2)]
+        candidates += [Effort(size, max(effort.part, size // 16), effort.level) for size in sizes]
     return next((better for better in candidates if _feasible(process, better, budget)), None)
 
 

@@ -15,6 +15,8 @@ from quenched.numerics.spaces import Frame
 from quenched.support.checks import Floats
 from quenched.theory.dynamics.process import Process
 
+_FEWEST_NODES = 5
+
 
 class Eigenspaces(NamedTuple):
     """As a `Spectrum`, but signal may sit in an eigenspace that has no share of the dimensions."""
@@ -22,6 +24,13 @@ class Eigenspaces(NamedTuple):
     eigenvalues: Floats
     fractions: Floats
     signal: Floats
+
+
+def is_reduced(process: Process) -> bool:
+    """Whether exact weights may see Gauss rules in place of the spectrum itself."""
+    data = process.training.problem.data
+    many = len(data.covariance().eigenvalues) > _FEWEST_NODES
+    return process.linear and (many or data.feature_map() is not None)
 
 
 def eigenspaces_of(process: Process, fineness: float) -> Eigenspaces:
@@ -43,7 +52,7 @@ def _reduced(spaces: Eigenspaces, slowest: float, fineness: float, of_field: boo
     eigenvalues, fractions, signal = spaces
     shift = max(slowest, 1e-3 * eigenvalues[eigenvalues > 0].min())
     logs = np.log(eigenvalues + shift)
-    count = math.ceil(fineness**0.5 * (5 + np.ptp(logs)))
+    count = math.ceil(fineness**0.5 * (_FEWEST_NODES + np.ptp(logs)))
     even = fractions * eigenvalues if of_field else fractions
     alike = np.allclose(signal * even.sum(), even * signal.sum(), rtol=1e-9, atol=0)
     if len(logs) <= count * (2 - alike):

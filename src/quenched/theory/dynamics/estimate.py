@@ -1,7 +1,7 @@
 """Scrambles combined into curves with error bars.
 
-Each sample pairs a scramble of N particles with its own first quarter, and extrapolates to N = ∞.
-Repeating the first samples with less detail measures the error of forgetting.
+Each sample pairs a scramble of N particles with a small part of itself, and extrapolates to N = ∞.
+Unless very little was neglected, repeating some samples with less detail measures what that cost.
 """
 
 import functools
@@ -15,32 +15,39 @@ from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
+from quenched.theory.dynamics.eigenspaces import is_reduced
 from quenched.theory.dynamics.measurement import Curves, measure, with_test_metrics
 from quenched.theory.dynamics.process import TILE, Process, Tiling, detail_at
 from quenched.theory.dynamics.scrambles import Scrambles, axes_needed
 
 FEWEST_SAMPLES = 6
-CHECKED_SAMPLES = 3
-COARSENING = 4
+_FEWEST_CHECKS, _MOST_CHECKS = 3, 48
 SMOOTH = ("m", "q", "train_loss", "distance")
 """The curves on which detail is checked. The others are too noisy to show it."""
 _ROUNDING = 1e-6
+_ERROR_PER_NEGLECT = 0.04
+"""No exact curve has been off by more, per unit of the largest relative amplitude neglected."""
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
+
+
+_Sample = tuple[Curves, Curves]
+"""The curves at N = ∞, and their step from N to there."""
 
 
 class Effort(NamedTuple):
     tiles: int
-    """Of a small scramble."""
+    part: int
+    """The tiles of the part that is run by itself."""
     level: int
 
     @property
     def particles(self) -> int:
-        return COARSENING * self.tiles * TILE
+        return self.tiles * TILE
 
     @property
     def group(self) -> int:
         """How many samples are computed together, which shares the cost of Python."""
-        return max(8 // self.tiles, CHECKED_SAMPLES)
+        return max(40 // (self.tiles + self.part), 1)
 
     def work(self, process: Process) -> float:
         """The cost of a sample, in products of one particle with one axis."""
@@ -60,7 +67,7 @@ class Effort(NamedTuple):
     def _sizes(self, process: Process) -> tuple[int, int, int]:
         training = process.training
         axes = axes_needed(process, detail_at(self.level, process), training.replicas)
-        particles = (COARSENING + 1) * self.tiles * TILE * (2 - process.linear)
+        particles = (self.tiles + self.part) * TILE * (2 - process.linear)
         return training.replicas * training.problem.units, axes, particles
 
 
@@ -88,10 +95,12 @@ class Tally:
     def beyond_noise(self, name: str) -> Floats:
         """The least that the size of the mean can be.
 
-        It allows for the largest noise up to each step, since with few scrambles one step's own
-        spread is too uncertain to judge that step by.
+        It allows for the largest noise of any entry up to each step, since with few scrambles
+        one entry's own spread is too uncertain to judge it by.
         """
-        margin = stdtrit(self.count - 1, 0.98) * np.maximum.accumulate(self._spread(name))
+        spread = self._spread(name)
+        largest = np.maximum.accumulate(spread.max(tuple(range(1, spread.ndim)), keepdims=True))
+        margin = stdtrit(self.count - 1, 0.99) * largest
         return np.asarray(np.maximum(np.abs(self.mean[name]) - margin, 0))
 
     def _spread(self, name: str) -> Floats:
@@ -101,38 +110,64 @@ class Tally:
 class Estimate:
     """All the samples at one effort."""
 
-    def __init__(self, process: Process, effort: Effort, seed: int) -> None:
+    def __init__(
+        self, process: Process, effort: Effort, seed: int, below: "Estimate | None" = None
+    ) -> None:
+        """The samples `below`, at the same number of particles and one level less, are reused."""
         self.process, self.effort, self.seed = process, effort, seed
         self.values, self._extrapolations, self._changes = Tally(), Tally(), Tally()
-        self.first: list[Curves] = []
-        """The first samples' smooth curves, which check those of the next level."""
+        self._own: list[Curves] = []
+        self._neglected = np.zeros(process.training.steps + 1)
+        self._coarser: list[Curves] = below._own if below else []
 
-    def extend(self, samples: int, coarser: list[Curves] | None = None) -> None:
-        """Bring the number of samples up to `samples`. `coarser` is `first` of the level below."""
-        level, new = self.effort.level, range(self.values.count, samples)
-        size = min(self.effort.group, -(-len(new) // 2) if self.first or coarser else len(new))
-        jobs = [(level, new[start : start + size]) for start in range(0, len(new), size)]
-        if not (self.first or coarser):
-            jobs.insert(1, (level - 1, range(CHECKED_SAMPLES)))
-        for (own_level, _), found in zip(jobs, self._run(jobs), strict=True):
-            if own_level < level:
-                coarser = [limit for limit, _ in found]
-                continue
+    def extend(self, samples: int, harmless: float = 0.0) -> None:
+        """Bring the number of samples up to `samples`.
+
+        A sixth of them are checked, unless what was neglected can cost only `harmless`.
+        """
+        wanted = int(np.clip(samples // 6, _FEWEST_CHECKS, _MOST_CHECKS))
+        checks = range(len(self._coarser), wanted * (wanted >= len(self._coarser) + _FEWEST_CHECKS))
+        # A check that is all but certain runs beside the samples, and not after them.
+        at_once = self._coarser or self.process.training.steps > 256 or is_reduced(self.process)
+        self._add(range(self.values.count, samples), checks if at_once else range(0))
+        if not at_once and self._bound[-1] > harmless:
+            self._add(range(0), checks)
+
+    def _add(self, new: range, checks: range) -> None:
+        level = self.effort.level
+        size = min(self.effort.group, max(-(-(len(new) + len(checks)) // 2), 3))
+        if not checks and len(new) * self.effort.tiles <= 24 and self.process.noiseless:
+            # Python's share of so light a step is too large for a second thread to help.
+            size = len(new)
+        jobs = [(level, new[k : k + size]) for k in range(0, len(new), size)]
+        jobs += [(level - 1, checks[k : k + size]) for k in range(0, len(checks), size)]
+        for (own_level, _), (found, neglected) in zip(jobs, self._run(jobs), strict=True):
             for limit, step in found:
-                self.values.add(limit)
-                self._extrapolations.add(step)
-                if len(self.first) < CHECKED_SAMPLES:
-                    self.first.append({name: limit[name] for name in SMOOTH if name in limit})
-        for own, other in zip(self.first, coarser or [], strict=False):
-            self._changes.add({name: own[name] - other[name] for name in own})
+                kept = self._own if own_level == level else self._coarser
+                if len(kept) < _MOST_CHECKS:
+                    kept.append({name: limit[name] for name in SMOOTH if name in limit})
+                if own_level == level:
+                    self.values.add(limit)
+                    self._extrapolations.add(step)
+                    self._neglected = np.maximum(self._neglected, neglected)
+        for k in range(self._changes.count, min(len(self._own), len(self._coarser))):
+            self._changes.add({n: x - self._coarser[k][n] for n, x in self._own[k].items()})
+
+    @property
+    def _bound(self) -> Floats:
+        return _ERROR_PER_NEGLECT * np.sqrt(self._neglected)
 
     def forgetting(self, name: str) -> Floats:
         """The error of compression, of the resolution and of reducing a spectrum.
 
         It is the largest change so far from the level below, since it oscillates. That level errs
-        by more than this one, so the change counts as two standard errors.
+        by more than this one, so the change counts as two standard errors. So does the bound.
         """
-        return np.asarray(np.maximum.accumulate(self._changes.beyond_noise(name)) / 2)
+        if self._changes.count:
+            return np.asarray(np.maximum.accumulate(self._changes.beyond_noise(name)) / 2)
+        return np.asarray(
+            (self._bound * np.maximum.accumulate(abs(self.values.mean[name])).T).T / 2
+        )
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
@@ -189,27 +224,28 @@ class Estimate:
             curves |= {name: mean, f"{name}_stderr": self.stderr(name)}
         return curves
 
-    def _run(self, jobs: list[tuple[int, range]]) -> Iterator[list[tuple[Curves, Curves]]]:
-        process, tiles = self.process, self.effort.tiles
+    def _run(self, jobs: list[tuple[int, range]]) -> Iterator[tuple[list[_Sample], Floats]]:
+        process, (tiles, part, _) = self.process, self.effort
         with progress("Solving", len(jobs) * (process.training.steps + 1)) as advance:
 
             @float64
-            def group(level: int, draws: range) -> list[tuple[Curves, Curves]]:
-                """Each sample's limit, and its step from N to that limit."""
+            def group(level: int, draws: range) -> tuple[list[_Sample], Floats]:
                 key, detail = [self.seed, tiles], detail_at(level, process)
-                tiling = Tiling(draws, COARSENING * tiles, (COARSENING * tiles, tiles))
+                tiling = Tiling(draws, tiles, (tiles, part))
                 scrambles = Scrambles(process, tiling, detail, key, process.training.replicas)
                 curves, samples = measure(scrambles, lambda: advance(1)), []
+                neglected = curves.pop("neglected")
                 for k, draw in enumerate(draws):
                     step = {
-                        n: (x[k] - x[len(draws) + k]) / (COARSENING - 1) for n, x in curves.items()
+                        n: (x[k] - x[len(draws) + k]) / (tiles / part - 1)
+                        for n, x in curves.items()
                     }
                     limit = {name: x[k] + step[name] for name, x in curves.items()}
                     rng = np.random.default_rng([*key, 2, draw])
                     points = self.effort.particles // 2 if level == self.effort.level else 0
                     limit = with_test_metrics(process, limit, rng, points)
                     samples.append((limit, {name: x.mean(axis=1) for name, x in step.items()}))
-                return samples
+                return samples, neglected
 
             tasks = (functools.partial(group, *job) for job in jobs)
             yield from in_threads(tasks, self.effort.bytes(process))

@@ -45,14 +45,15 @@ class Draws:
 
     def uniforms(self, count: int) -> np.ndarray:
         bits, self._uniform_bits = _take(self._uniform_bits, count, self._for_uniforms)
-        whole = (tiled(bits) >> 9).view(np.int32).astype(np.float32)
-        return np.asarray(whole * 2.0**-23 + 2.0**-24)[self._sources]
+        # 23 random bits under the exponent of 1 make a number between 1 and 2.
+        above_one = tiled((bits >> 9 | 0x3F800000).view(np.float32))
+        return np.asarray(above_one - np.float32(1 - 2.0**-24)).take(self._sources, axis=0)
 
 
 def tiled(values: np.ndarray) -> np.ndarray:
     """From (…, particle) over all scrambles to (tile, …, particle)."""
     tiles = values.reshape(*values.shape[:-1], values.shape[-1] // TILE, TILE)
-    return np.ascontiguousarray(np.moveaxis(tiles, -2, 0))
+    return np.ascontiguousarray(tiles.swapaxes(0, -2))
 
 
 def _take(

@@ -89,5 +89,5 @@ def detail_at(level: int, process: Process) -> Detail:
     vectors = len(history.asked) + len(history.new) + max(10, len(window) // 3)
     if process.noiseless:
         # The rank grows only as √steps, and forgetting nothing is exact even at the edge.
-        vectors = max(vectors, math.ceil(48 * fineness))
+        vectors = max(vectors, math.ceil(48 * fineness / process.training.problem.units**2))
     return Detail(history, 5e-4 / min(fineness, 4), min(vectors, steps + 2), fineness)

@@ -14,7 +14,7 @@ from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.tasks.training import KICK, Training
 from quenched.theory.dynamics import adjoint
-from quenched.theory.dynamics.estimate import COARSENING, Effort, Tally
+from quenched.theory.dynamics.estimate import Effort, Tally
 from quenched.theory.dynamics.measurement import Curves
 from quenched.theory.dynamics.process import Process, Tiling, detail_at
 from quenched.theory.dynamics.scrambles import Probe, Scrambles
@@ -62,7 +62,7 @@ def _tiling(group: int, tiles: int) -> Tiling:
 
 def _by_adjoint(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:
     waiting, detail = process.training.waiting_steps, detail_at(effort.level, process)
-    first, tiles = int(waiting[0]), max(COARSENING * effort.tiles, 8)
+    first, tiles = int(waiting[0]), max(effort.tiles, 8)
 
     def recorded(values: np.ndarray) -> np.ndarray:
         return values.reshape(_SCRAMBLES, tiles, -1)[:, :_RECORDED_TILES].reshape(_SCRAMBLES, -1)
@@ -97,7 +97,7 @@ def _by_probes(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:
         training.waiting_steps,
         training.problem.units,
     )
-    idle, tiles = np.zeros(training.steps), max(2 * COARSENING * effort.tiles, 16)
+    idle, tiles = np.zeros(training.steps), max(2 * effort.tiles, 16)
     probes = [(Probe(idle, KICK * (clock == step)), KICK) for step in waiting]
     for step in waiting:
         force = training.force(step)

@@ -14,7 +14,7 @@ from quenched.numerics.compilation import bound, in_chunks
 from quenched.numerics.spaces import Particles
 from quenched.support.checks import Floats
 from quenched.theory.dynamics.particles import Draws, tiled
-from quenched.theory.dynamics.process import Process, Tiling
+from quenched.theory.dynamics.process import TILE, Process, Tiling
 
 _TILES_PER_CALL = 20
 
@@ -65,14 +65,16 @@ class Samples:
         self._offsets = tiled(
             np.c_[centres, 1 + 0 * variances][causes.cluster].T.astype(np.float32)
         )
-        self._shifted = centres.any() or self._problem.bias
+        self.shifted = centres.any() or self._problem.bias
         self.anchors = self.space.absorb(self._offsets, 1e-4)
         """Vectors to which all noise stays orthogonal."""
         self._batches = training.batches.draw(training.plan.rate, lambda: draws.uniforms(sources))
         source = np.arange(rows) // self._problem.units % sources
         self._same_batch = source[:, None] == source
         self._terms = bound(_terms, self._problem.for_samples(), curvatures)
-        self._curvatures = curvatures
+        self._curvatures, self._units = curvatures, self._problem.units
+        self._ones = np.ones((sum(tiling.sizes), replicas, 1, TILE), np.float32)
+        self._weighted_offsets = (self._offsets * self.space.weights).mT
 
     def label(self, fields: Floats) -> None:
         """Label the particles, given the coordinates of the teacher's fields."""
@@ -85,48 +87,51 @@ class Samples:
 
     def pull(self, noise: Floats, offsets: Floats, readout: Floats) -> Pull:
         """At h = √Δ·noise + offsets·(centre, 1), for the next batch. `noise` is in coordinates."""
-        space, units = self.space, self._problem.units
+        space, units = self.space, self._units
         h = self._deviations * space.values(noise)
-        if self._shifted:
+        if self.shifted:
             h += space.spread(offsets) @ self._offsets
-        arguments = (
-            h.reshape(len(h), self._replicas, units, -1),
-            self._labels,
-            space.spread(readout),
-        )
-        terms = in_chunks(self._terms, _TILES_PER_CALL, *arguments)
         member, chance = (x[:, :, None] if np.ndim(x) else x for x in next(self._batches))
-        averages = space.total(terms[:, :, :3] @ space.weights[..., None])[..., 0]
-        slopes = terms[:, :, 3 : 3 + units]
+        shape = len(h), self._replicas, units, h.shape[2]
+        # Only a trained readout needs the batch in the sums, and each argument costs time.
+        chances = [chance * self._ones] if self._problem.network.train_readout else []
+        arguments = h.reshape(shape), self._labels, space.weights, space.spread(readout), *chances
+        packed = in_chunks(self._terms, _TILES_PER_CALL, *arguments)
+        ends = units * h.shape[2], (units + self._curvatures) * h.shape[2]
+        slopes, sums = packed[..., : ends[0]].reshape(shape), space.total(packed[..., ends[1] :])
+        on_readout = sums[..., 3:].reshape(readout.shape) if chances else 0 * readout
         expected = (chance * slopes).reshape(h.shape)
-        on_offsets = space.dots(expected, self._offsets) if self._shifted else 0 * offsets
-        on_readout = 0 * readout
-        if self._problem.network.train_readout:
-            parts = chance * terms[:, :, 3 + units : 3 + units + readout[0, 0].size]
-            on_readout = space.total(parts @ space.weights[..., None]).reshape(readout.shape)
+        on_offsets = space.total(expected @ self._weighted_offsets) if self.shifted else 0 * offsets
         scatter = variance = curvatures = None
         if member is not chance and np.ndim(member):
             slopes = slopes * self._deviations[:, None]
-            scatter = ((member.astype(np.float32) - chance) * slopes).reshape(h.shape)
+            scatter = (np.subtract(member, chance, dtype=np.float32) * slopes).reshape(h.shape)
             spread = (chance * (1 - chance)) ** 0.5 * slopes
             variance = space.gram(spread.reshape(h.shape)) * self._same_batch
         if self._curvatures:
-            curvatures = (member * terms[:, :, -1:])[:, 0] * self._deviations**2
+            curvatures = (member * packed[:, :, None, slice(*ends)])[:, 0] * self._deviations**2
         expected *= self._deviations
-        return Pull(expected, scatter, variance, on_offsets, on_readout, averages, curvatures)
+        return Pull(expected, scatter, variance, on_offsets, on_readout, sums[..., :3], curvatures)
 
 
-def _terms(problem: Problem, curvatures: bool, h: Array, labels: Array, readouts: Array) -> Array:
-    """(tile, replica, term, particle): loss, error, support, slopes, and what else is wanted."""
+def _terms(
+    problem: Problem, curvatures: bool, h: Array, labels: Array, weights: Array, *more: Array
+) -> Array:
+    """For each tile and replica: the slopes, any curvatures, and then the weighted sums.
 
-    def of_particle(h: Array, label: Array, readout: Array) -> list[Array]:
+    Those are of the loss, the error, the support and any slope in the readout.
+    """
+
+    def of_particle(h: Array, label: Array, readout: Array, *chance: Array) -> Any:
         loss, slopes = jax.value_and_grad(problem.sample_loss, argnums=(0, 2))(h, label, readout)
-        terms = [loss, problem.sample_error(h, label, readout), jnp.any(slopes[0] != 0), *slopes[0]]
-        if problem.network.train_readout:
-            terms += list(slopes[1].ravel())
-        if curvatures:
-            terms.append(jax.hessian(problem.sample_loss)(h, label, readout)[0, 0])
-        return [jnp.asarray(term, jnp.float32) for term in terms]
+        terms = [loss, problem.sample_error(h, label, readout), jnp.any(slopes[0] != 0)]
+        terms += list(chance[0][0] * slopes[1].ravel()) if chance else []
+        own = list(slopes[0])
+        own += [jax.hessian(problem.sample_loss)(h, label, readout)[0, 0]] if curvatures else []
+        return own, [jnp.asarray(term, jnp.float32) for term in terms]
 
-    of_tile = jax.vmap(jax.vmap(of_particle, (-1, -1, None)), (0, None, 0))
-    return jnp.stack(jax.vmap(of_tile)(h, labels, readouts), axis=2)
+    chances = len(more) - 1
+    of_replica = jax.vmap(of_particle, (-1, -1, None, *[-1] * chances))
+    own, terms = jax.vmap(jax.vmap(of_replica, (0, None, 0, *[0] * chances)))(h, labels, *more)
+    sums = [jnp.sum(term * weights, axis=2, keepdims=True) for term in terms]
+    return jnp.concatenate([*own, *sums], axis=2, dtype=jnp.float32)

@@ -1,5 +1,6 @@
 """The effective process: a few scrambles that go step by step through one training run."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from quenched.numerics.lazy_gaussian import Side, lazy_matrix
 from quenched.numerics.matrices import square_root
+from quenched.numerics.spaces import times
 from quenched.support.checks import Floats
 from quenched.support.threads import stop_if_abandoned
 from quenched.theory.dynamics.process import Detail, Process, Tiling
@@ -41,7 +43,7 @@ def axes_needed(process: Process, detail: Detail, replicas: int) -> int:
     problem = process.training.problem
     rows, labels = replicas * problem.units, int(np.prod(problem.data.label_shape))
     return (
-        rows * (2 * detail.vectors + 12 + _NOISE_AHEAD) + 5 * problem.data.directions + labels + 1
+        rows * (2 * detail.vectors + 12 + _NOISE_AHEAD) + 5 * problem.data.directions + labels + 2
     )
 
 
@@ -94,10 +96,7 @@ class Scrambles:
             optimizer.init(self._others[:, self._trained]),
         ]
         self._steepest = np.full((len(tiling.sizes), 1), 1e-300)
-        self._sharpening: Any = 1.0
-        self._difference = np.eye(self._rows) - np.eye(self._rows, k=-self._units)
-        """The lazy matrix sees the second replica less the first, which keeps their gap precise."""
-        self._sum = np.abs(self._difference)
+        self._resolution: Any = detail.resolution
 
     def _label(self) -> None:
         """Reveal the teacher's fields, and draw the part of them that the weights cannot see."""
@@ -118,30 +117,39 @@ class Scrambles:
             space.draw_ahead(2 * self._rows)
             self._untouched = self._forward.rank, space.used, space.spare
 
+    @property
+    def neglected(self) -> float:
+        """The largest share of a vector's squared norm that has been neglected so far."""
+        parts = self._forward, self._backward, self.space, self.samples.space
+        return max(part.neglected for part in parts)
+
     def run(self) -> Iterator[Step]:
         """Yield what is measured at each step, and then update."""
         training, start = self.process.training, 0.0
+        isotropic = training.problem.data.isotropic
         readout_shape = training.problem.network.initial_readout().shape
         for step in range(training.steps + 1):
             space, weights = self.space, self.weights
             both, scaled = np.concatenate([weights, self._teacher], axis=1), self._root * weights
             plain = of_fields = space.dots(weights, both)
-            if not training.problem.data.isotropic:
+            if not isotropic:
                 of_fields = space.dots(self._root * scaled, both)
             others = self._others.reshape(space.scrambles, self.replicas, -1)
             size = of_fields.diagonal(0, 1, 2).max()
             start = start or max(size, 1.0)
-            training.check_growth(step, size, 0.0, start)
+            if not size < 1e6 * start:
+                training.check_growth(step, size, 0.0, start)
 
             asked = space.absorb(self._differences(scaled), self._resolution)
-            noise = self._sum @ self._forward.apply(asked, self._resolution)
+            noise = self._sums(self._forward.apply(asked, self._resolution))
             bias = others[..., : self._units].reshape(space.scrambles, -1, 1)
             offsets = np.concatenate([plain[..., self._rows :], bias], axis=2)
             readout = others[..., self._units :].reshape(*others.shape[:2], *readout_shape)
             pull = self.samples.pull(noise, offsets, readout)
             loss = pull.averages[..., 0].max()
             start = start if step else max(start, loss)
-            training.check_growth(step, size, loss + pull.slopes.sum(), start)
+            if not math.isfinite(total := loss + np.vdot(pull.slopes, pull.slopes)):
+                training.check_growth(step, size, total, start)
             self.slopes = self._absorb(pull)
             yield Step(plain, of_fields, others, pull)
             if step < training.steps:
@@ -149,22 +157,19 @@ class Scrambles:
                 self._make_room(step)
                 stop_if_abandoned()
 
-    @property
-    def _resolution(self) -> Any:
-        """As the samples come to be fitted, their fields must stay finer than their residuals."""
-        return self._detail.resolution * self._sharpening
-
-    def _differences(self, values: Any) -> Any:
+    def _differences(self, values: Any, sign: int = -1) -> Any:
+        """The lazy matrix sees the second replica less the first, to keep their gap precise."""
         if self.replicas == 1 or values is None:
             return values
         first, second = np.split(values, 2, axis=1)
-        return np.concatenate([first, second - first], axis=1)
+        return np.concatenate([first, second + sign * first], axis=1)
+
+    def _sums(self, values: Any) -> Any:
+        return self._differences(values, +1)
 
     def _absorb(self, pull: Pull) -> Floats:
-        variance = (
-            0.0 if pull.scatter is None else self._difference @ pull.variance @ self._difference.T
-        )
-        slopes, scatter = self._differences(pull.slopes), self._differences(pull.scatter)
+        slopes, scatter, variance = map(self._differences, pull[:3])
+        variance = 0.0 if variance is None else self._differences(variance.mT)
         return self.samples.space.absorb(slopes, self._detail.resolution, scatter, variance)
 
     def _update(self, step: int, pull: Pull) -> None:
@@ -175,12 +180,16 @@ class Scrambles:
             axis=1, keepdims=True
         )
         self._steepest = np.maximum(self._steepest, slope2)
-        self._sharpening = np.sqrt((100 * slope2 / self._steepest).clip(1e-7, 1))
+        # As the samples come to be fitted, their fields must stay finer than their residuals.
+        left = np.minimum(100 * slope2 / self._steepest + 1e-7, 1)
+        self._resolution = self._detail.resolution * np.sqrt(left)
 
-        pulled = self._sum @ self._backward.apply(self.slopes, self._detail.resolution)
+        pulled = self._sums(self._backward.apply(self.slopes, self._detail.resolution))
         gradient = self._root * space.values(pulled) + problem.ridge * self.weights
-        if not problem.data.reads_fields or pull.on_offsets[..., :-1].any():
-            gradient += space.spread(process.alpha * pull.on_offsets[..., :-1]) @ self._teacher
+        if self.samples.shifted:
+            gradient += times(
+                space.spread(process.alpha * pull.on_offsets[..., :-1]), self._teacher
+            )
         if self._probe:
             gradient[:, units:] -= float(self._probe.force[step]) * self.field
         moved, self._states[0] = optimizer.update(
@@ -244,7 +253,9 @@ class Scrambles:
         """Every pass over particles reads all their axes, so those are worth tidying early."""
         space = side.space
         if anyway or space.capacity - space.used < (_NOISE_AHEAD + 4) * self._rows:
-            return space.tidy([side.basis, side.other.images, *others], self.turns is not None)
+            return space.tidy(
+                [side.basis, side.other.images, side.forgotten, *others], self.turns is not None
+            )
         return None
 
 
