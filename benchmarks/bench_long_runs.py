@@ -43,8 +43,9 @@ def gaps(index):
     found = np.abs(qn.compare(exact, theory[[*exact, *(f"{n}_stderr" for n in exact)]]).to_array())
     (effort,) = record_of(theory)["details"]["effort"]
     print(
-        f"{index:3} {np.round(setting, 3).tolist()} level {effort['level']}, "
-        f"{time.process_time() - start:.0f} CPU s, worst gap {found.max():.1f}{' WARNED' * bool(caught)}",
+        f"{index:3} {np.round(setting, 3).tolist()} level {effort['level']},",
+        f"{time.process_time() - start:.0f} CPU s, worst gap {found.max():.1f}",
+        "WARNED" * bool(caught),
         flush=True,
     )
     return found.values, bool(caught)
@@ -58,7 +59,7 @@ def main():
         try:
             runs.append(gaps(index))
         except qn.QuenchedError as error:
-            print(index, draw(index), error)
+            print(index, np.round(draw(index), 3).tolist(), error)
             failed += 1
     covered = np.mean([np.mean(found < 2) for found, _ in runs])
     report(f"two-sigma bars that cover, over {len(runs)} problems", 100 * covered, "%", at_least=93)

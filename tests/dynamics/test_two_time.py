@@ -2,6 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_agree
+from scipy.linalg import block_diag, toeplitz
+from scipy.special import expit
 
 import quenched as qn
 from quenched import data, links, losses, optim
@@ -74,6 +76,56 @@ def test_the_response_under_momentum_and_a_schedule_over_many_blocks():
             exact[step + 1] = change @ weights
         found = theory[["response", "integrated_response"]].sel(waiting_step=wait).to_dataarray()
         np.testing.assert_allclose(found.T, exact, atol=1e-5)
+
+
+def test_the_kernels_of_least_squares_are_their_closed_forms():
+    alpha, rate, fraction = 3, 0.1, 0.5
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    theory = qn.theory.training(problem, optim.GD(rate), alpha, 20, two_time=True)
+    modes, weights = marchenko_pastur()
+    decay = (1 - rate * modes) ** np.arange(21)[:, None]
+    # Each mode starts with an error of 2. Below the diagonal, G = α/(1 + rate·R) as a series.
+    np.testing.assert_allclose(
+        theory.noise_kernel, 2 * decay * weights * modes @ decay.T, atol=2e-3
+    )
+    response = np.tril(toeplitz(np.r_[0, decay[:-1] @ weights]))
+    memory = alpha * np.linalg.inv(np.eye(21) + rate * response)
+    np.testing.assert_allclose(theory.memory_kernel, -np.tril(memory, -1) / rate, atol=1e-4)
+    np.testing.assert_allclose(theory.curvature, alpha, atol=1e-5)
+    batches = qn.theory.training(problem, optim.SGD(rate, fraction), alpha, 5, two_time=[2])
+    at_waiting = batches.sel(step=2, waiting_step=2)
+    assert float(at_waiting.noise_kernel / at_waiting.train_loss) == pytest.approx(
+        2 * alpha * fraction, rel=1e-3
+    )
+
+
+def test_the_kernels_give_back_the_curves_through_the_effective_process():
+    alpha, rate, fraction, variance, steps = 2, 0.2, 0.5, 0.5, 25
+    problem = qn.Problem(data.TwoClusters(variance), losses.logistic, spherical=True)
+    optimizer, start = optim.SGD(rate, fraction), qn.Init(overlap=0.1)
+    theory = qn.theory.training(problem, optimizer, alpha, steps, start, two_time=True)
+    m, rescaling = theory.m.values, 1 + rate * theory.multiplier.values
+    across = theory.correlation.values - np.outer(m, m)
+
+    # Across the teacher the weights obey a linear equation, driven by noise of covariance M_C.
+    memory = np.diag(theory.curvature) - rate * theory.memory_kernel.values
+    equations = np.diag(np.r_[1, rescaling[:-1]]) - np.eye(steps + 1, k=-1) @ (
+        np.eye(steps + 1) - rate * memory
+    )
+    green = np.linalg.inv(equations)
+    drive = block_diag(across[0, 0], rate**2 * theory.noise_kernel.values[:-1, :-1])
+    np.testing.assert_allclose(green @ drive @ green.T, across, atol=0.005)
+
+    # One sample feels that as Gaussian noise, and its own past through the response.
+    rng, count = np.random.default_rng(0), 200_000
+    fields = 1 + variance**0.5 * rng.standard_normal(count)
+    noise = np.linalg.cholesky(variance * across) @ rng.standard_normal((steps + 1, count))
+    slopes, rebuilt = np.zeros((steps, count)), [m[0]]
+    for t in range(steps):
+        margins = m[t] * fields + noise[t] - rate * variance * green[t, 1:] @ slopes
+        slopes[t] = -expit(-margins) * (rng.random(count) < fraction)
+        rebuilt.append((rebuilt[-1] - rate * alpha * np.mean(fields * slopes[t])) / rescaling[t])
+    np.testing.assert_allclose(rebuilt, m, atol=0.004)
 
 
 def test_the_whole_response_of_a_jumping_slope_is_refused():

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from quenched.averages.fresh_samples import causes_of, uniforms_needed
 from quenched.model.problem import Problem
-from quenched.numerics.compilation import in_chunks, jit_loop
+from quenched.numerics.compilation import in_chunks, loop_kernel
 from quenched.numerics.matrices import square_root
 from quenched.numerics.precision import float64
 from quenched.numerics.sobol import sobol
@@ -112,7 +112,7 @@ def _nodes(
     )
 
 
-@jit_loop()
+@loop_kernel
 def _average(problem: Problem, nodes: _Nodes, *states: Array) -> Array:
     def of_state(state: tuple[Array, ...]) -> Array:
         mixing, bias, readout = state

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
+from quenched.numerics.compilation import Kernel
 from quenched.numerics.precision import float64
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -77,14 +78,14 @@ def with_sweeps(result: xr.Dataset) -> xr.Dataset:
     return result if count is None else result.assign_coords(sweep=np.arange(count))
 
 
-@jax.jit
+@Kernel
 def _energy(couplings: Couplings, spins: Array) -> Array:
     image = spins @ couplings.rows
     pairs = image @ (image if couplings.factored else spins)
     return jnp.asarray(-couplings.scale * pairs / 2 - couplings.uniform_field * spins.sum())
 
 
-@jax.jit
+@Kernel
 def _sweeps(
     couplings: Couplings, spins: Array, sites: Array, thresholds: Array
 ) -> tuple[Array, Array]:

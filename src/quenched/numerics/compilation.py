@@ -1,14 +1,20 @@
 """Compiling kernels around a user's function: the CPU settings that suit them, and few shapes."""
 
 import functools
+import inspect
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
+from quenched.numerics.executables import executable, result_of
+
 Function = Callable[..., Any]
 
+_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_device")
 # XLA hands sums to a library, which is several times slower than its own loops on a short axis.
 _OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _SMALL_OPERATIONS = {
@@ -20,27 +26,63 @@ _SMALL_OPERATIONS = {
 }
 
 
-def fused_jit(function: Function) -> Function:
-    """`jax.jit` for a few large operations, in a function that is called from Python."""
-    return _jit(function, _OWN_SUMS)
+class Kernel:
+    """`jax.jit` whose code is kept on disk, and whose compilation can be interrupted.
+
+    `static` names the arguments that shape the code. Results must be arrays in plain containers.
+    """
+
+    def __init__(
+        self, function: Function, static: tuple[str, ...] = (), options: Any = None
+    ) -> None:
+        self._function, self._options = function, options or {}
+        self._static = [
+            (k, n) for k, n in enumerate(inspect.signature(function).parameters) if n in static
+        ]
+        self._compile = functools.lru_cache(maxsize=256)(self._start)
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        given = list(arguments)
+        for place, name in self._static:
+            if place < len(given):
+                given[place] = _Static(given[place])
+            else:
+                keywords[name] = _Static(keywords[name])
+        leaves, structure = jax.tree.flatten((given, keywords))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return self._call(structure, *leaves)
+        settings = tuple(str(getattr(jax.config, name)) for name in _SETTINGS)
+        with self._lock:
+            future = self._compile(structure, tuple(map(jax.typeof, leaves)), settings)
+        return result_of(future)(*leaves)
+
+    def _start(self, structure: Any, types: tuple[Any, ...], settings: tuple[str, ...]) -> Any:
+        function = functools.partial(self._call, structure)
+        return executable(function, types, self._options, (self._function, structure, settings))
+
+    def _call(self, structure: Any, *leaves: Any) -> Any:
+        def plain(item: Any) -> Any:
+            return item.value if isinstance(item, _Static) else item
+
+        arguments, keywords = jax.tree.unflatten(structure, leaves)
+        return self._function(*map(plain, arguments), **{k: plain(x) for k, x in keywords.items()})
 
 
-def jit_loop(**settings: Any) -> Callable[[Function], Function]:
-    """The same, with `jax.jit`'s `settings`, for a loop of many small operations."""
-    return lambda function: _jit(function, _OWN_SUMS | _SMALL_OPERATIONS, **settings)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Static:
+    value: Any = field(metadata={"static": True})
 
 
-def _jit(function: Function, options: dict[str, Any], **settings: Any) -> Function:
-    @functools.cache
-    def compiled() -> Any:
-        known = {name: value for name, value in options.items() if _accepts(name, value)}
-        return jax.jit(function, compiler_options=known, **settings)
+def fused_kernel(function: Function) -> Kernel:
+    """For a few large operations."""
+    return Kernel(function, options=_OWN_SUMS)
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return compiled()(*args, **kwargs)
 
-    return call
+def loop_kernel(function: Function, static: tuple[str, ...] = ()) -> Kernel:
+    """For a loop of many small operations."""
+    return Kernel(function, static, _OWN_SUMS | _SMALL_OPERATIONS)
 
 
 def bound(function: Function, tree: Any, *static: Any) -> Function:
@@ -49,22 +91,13 @@ def bound(function: Function, tree: Any, *static: Any) -> Function:
     The tree is flattened and sent once, which at every call would cost more than the rest.
     """
     leaves, structure = jax.tree.flatten(tree)
-    return functools.partial(_call_flat, function, structure, static, jax.device_put(leaves))
+    return functools.partial(_call_flat, (function, structure, static), jax.device_put(leaves))
 
 
-@jit_loop(static_argnums=(0, 1, 2))
-def _call_flat(function: Function, structure: Any, static: Any, leaves: Any, *arrays: Any) -> Any:
+@functools.partial(loop_kernel, static=("fixed",))
+def _call_flat(fixed: Any, leaves: Any, *arrays: Any) -> Any:
+    function, structure, static = fixed
     return function(jax.tree.unflatten(structure, leaves), *static, *arrays)
-
-
-@functools.cache
-def _accepts(option: str, value: Any) -> bool:
-    """XLA's options come and go between versions. They only affect speed, so use what exists."""
-    try:
-        jax.jit(lambda: (), compiler_options={option: value}).lower().compile()
-    except (jax.errors.JaxRuntimeError, ValueError):
-        return False
-    return True
 
 
 def padded_size(count: int, least: int = 4096) -> int:

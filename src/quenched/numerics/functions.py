@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from quenched.numerics.compilation import in_chunks, padded_size
+from quenched.numerics.compilation import Kernel, in_chunks, padded_size
 from quenched.numerics.precision import float64
 from quenched.numerics.proximal import slope_and_curvature
 from quenched.support.checks import Floats
@@ -141,13 +141,13 @@ def along(
     return in_chunks(derivatives, 512, t, result_axis=1)
 
 
-@jax.jit
+@Kernel
 def _derivatives(function: Staged, origin: Any, axis: Any, rest: Any, t: jax.Array) -> jax.Array:
     line: AnyFunction = jax.vmap(lambda t: jnp.asarray(function(origin + t * axis, *rest), float))
     return jnp.stack([line(t), *slope_and_curvature(line, t)])
 
 
-@jax.jit
+@Kernel
 def _map_rows(function: Staged, *rows: jax.Array) -> jax.Array:
     return jax.vmap(lambda *row: jnp.asarray(function(*row), float))(*rows)
 

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.numerics.spaces import TINY, Frame, floor_of, jitter_of, split, times
+from quenched.numerics.spaces import (
+    Frame,
+    floor_of,
+    jitter_of,
+    left_out,
+    share_of,
+    split,
+    times,
+)
 from quenched.support.checks import Floats
 
 _LONGEST_LOG = 32
@@ -42,7 +50,7 @@ class Side:
         self._compressions = 0
         self.forgotten = np.zeros((space.scrambles, 0, space.size))
         """A random sum of the directions that were dropped, if any were."""
-        self.neglected = 0.0
+        self.neglected = np.zeros(space.scrambles)
         """The largest share of a vector's squared norm that lay along those, or was left out."""
 
     @property
@@ -84,11 +92,11 @@ class Side:
             old = np.concatenate([old, parts.lower], axis=2)
         if self._memory:
             self._memory.note(old, parts.rows)
-        missed = np.vecdot(vectors, self.forgotten) if self.forgotten.size else 0.0
-        missed = np.vdot(missed, missed)
+        missed = (vectors @ self.forgotten.mT) ** 2
         if len(parts.rows) < len(gram[0]):
-            missed += gram.trace(0, 1, 2).sum() - np.vdot(parts.lower, parts.lower)
-        self.neglected = max(self.neglected, missed / (np.vdot(old, old) + TINY))
+            missed = np.concatenate([missed, left_out(gram, parts)], axis=2)
+        if missed.size:
+            self.neglected = np.maximum(self.neglected, share_of(missed, old))
         return np.asarray(old @ self.images)
 
     def compress(self) -> None:

@@ -76,6 +76,17 @@ def jitter_of(floor: Floats) -> Floats:
     return _JITTER * np.sqrt(floor)[:, :, None]
 
 
+def left_out(gram: Floats, parts: Split) -> Floats:
+    """The squared remainder of each vector that `split` skipped, as a column."""
+    return np.asarray(gram.diagonal(0, 1, 2) - np.vecdot(parts.lower, parts.lower))[..., None]
+
+
+def share_of(squares: Floats, coordinates: Floats) -> Floats:
+    """For each scramble, the sum of `squares` over the squared norms of some vectors."""
+    flat = coordinates.reshape(len(coordinates), -1)
+    return np.asarray(squares.sum(axis=(1, 2)) / (np.vecdot(flat, flat) + TINY))
+
+
 class Frame:
     """Eigenspaces of relative dimensions `fractions`, each with axes of its own. It is exact.
 
@@ -83,13 +94,13 @@ class Frame:
     """
 
     values_are_coordinates = True
-    neglected = 0.0
-    """The largest share of a vector's squared norm that `absorb` has left out."""
 
     def __init__(self, scrambles: int, capacity: int, fractions: Any = (1.0,)) -> None:
         self.scrambles, self.capacity, self.used = scrambles, capacity, 0
         self._roots = np.sqrt(fractions)
         self.size = capacity * len(self._roots)
+        self.neglected = np.zeros(scrambles)
+        """The largest share of a vector's squared norm that `absorb` has left out."""
 
     def by_eigenspace(self, numbers: Floats) -> Floats:
         """One number for each eigenspace, as a factor for vectors."""
@@ -246,10 +257,8 @@ class Particles(Frame):
             noise = self._normals(rest.shape[1]) * self._root
             rest += self.spread(jitter_of(floor)) * (noise - self._combine(self._along_axes(noise)))
             gram = self._gram(rest)
-        left_out = gram.trace(0, 1, 2).sum() - np.vdot(parts.lower, parts.lower)
-        self.neglected = max(
-            self.neglected, left_out / (np.vdot(old, old) + np.abs(gram).sum() + TINY)
-        )
+        whole = np.concatenate([old, parts.lower], axis=2)
+        self.neglected = np.maximum(self.neglected, share_of(left_out(gram, parts), whole))
         if not parts.rows:
             return 0.0, parts
         rough = times(self.spread(parts.whitener), rest)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.numerics.compilation import fused_jit
+from quenched.numerics.compilation import fused_kernel
 from quenched.numerics.gaussians import LOG_ROOT_TWO_PI
 from quenched.posterior.labels import LabelLaw
 
@@ -23,7 +23,7 @@ _CROSSINGS = 3
 _HALVINGS = 8
 
 
-@fused_jit
+@fused_kernel
 def level_set_sums(
     law: LabelLaw, points: Array, rule: tuple[Array, Array], blocks: Array, root: Array
 ) -> Array:

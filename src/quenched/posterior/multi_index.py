@@ -10,7 +10,7 @@ from jax import Array
 from scipy.special import ndtri
 
 from quenched.model.linked import LinkedData
-from quenched.numerics.compilation import fused_jit, padded
+from quenched.numerics.compilation import fused_kernel, padded
 from quenched.numerics.gaussians import safe_log
 from quenched.numerics.matrices import inverse_root, on_eigenvalues, square_root
 from quenched.numerics.normal_points import normal_points
@@ -98,7 +98,7 @@ class MultiIndex(Channel):
         return (error if error > 1e-14 else 0.0) + self.noise_variance
 
 
-@fused_jit
+@fused_kernel
 def clean_outputs(law: LabelLaw, fields: Array) -> Array:
     return law.clean(fields)
 
@@ -108,7 +108,7 @@ def outputs_around(law: LabelLaw, omega: Array, offsets: Array) -> Array:
     return law.clean((omega[:, :, None] + offsets[:, None, :]).reshape(len(omega), -1))
 
 
-@fused_jit
+@fused_kernel
 def _discrete_sums(
     law: LabelLaw, points: Array, weights: Array, blocks: Array, root: Array
 ) -> Array:
@@ -125,7 +125,7 @@ def _discrete_sums(
     return jnp.asarray(jax.lax.map(of_block, (blocks, jnp.arange(len(blocks)) % len(points))))
 
 
-@fused_jit
+@fused_kernel
 def _errors(law: LabelLaw, real: bool, omega: Array, offsets: Array, weights: Array) -> Array:
     def of_block(block: tuple[Array, Array]) -> Array:
         means, copy = block

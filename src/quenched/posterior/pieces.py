@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from quenched.numerics.breaks import trace
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.posterior.labels import LabelLaw
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
@@ -28,7 +28,7 @@ def values_and_slopes(law: LabelLaw, z: Floats) -> tuple[Floats, Floats]:
     return both[0].reshape(z.shape), both[1].reshape(z.shape)
 
 
-@jax.jit
+@Kernel
 def _value_and_slope(law: LabelLaw, z: Array) -> Array:
     value, slope = jax.jvp(lambda x: law.clean(x[None]), (z,), (jnp.ones_like(z),))
     return jnp.stack([value, jnp.nan_to_num(slope, posinf=1e30, neginf=-1e30)])

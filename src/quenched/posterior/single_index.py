@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from quenched.model.linked import LinkedData
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.gaussians import LOG_ROOT_TWO_PI, Terms, log_normal, mix, safe_log, truncated
 from quenched.numerics.panels import around, growing, legendre, panel_rule, row_panels, row_rules
 from quenched.posterior.channel import Channel, Moments, Observed
@@ -192,12 +192,12 @@ def stack(terms: list[Terms]) -> Terms:
     return logs, means, variances
 
 
-@jax.jit
+@Kernel
 def _chances(law: LabelLaw, clean: Array) -> Array:
     return law.chances(clean)
 
 
-@jax.jit
+@Kernel
 def _panel_sums(law: LabelLaw, table: Array, spread: Array) -> Array:
     """For each panel a log scale and, relative to it, the integrals of 1, t and t²."""
     labels, omega, starts, widths = table

@@ -14,7 +14,14 @@ from quenched.tasks.training import Training
 
 _TEST = ("test_error", "test_loss", "test_mse")
 _TRAIN = ("train_error", "train_loss")
-_TWO_TIME = ("correlation", "decorrelation", "response", "integrated_response")
+_TWO_TIME = (
+    "correlation",
+    "decorrelation",
+    "response",
+    "integrated_response",
+    "noise_kernel",
+    "memory_kernel",
+)
 _MATRIX = ("direction", "other_direction")
 
 

@@ -12,7 +12,7 @@ from jax import Array
 from scipy.linalg import cho_factor, cho_solve
 
 from quenched.model.source import Data
-from quenched.numerics.compilation import padded
+from quenched.numerics.compilation import Kernel, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
 from quenched.results.curves import curve
@@ -182,7 +182,7 @@ def _readout_errors(
     return [(mse, error) for mse, error in sums / _TEST_SAMPLES]
 
 
-@jax.jit
+@Kernel
 def _activate(activation: Staged, h: Array) -> tuple[Array, Array]:
     both = jax.value_and_grad(lambda x: jnp.asarray(activation(x), h.dtype))
     return jax.vmap(jax.vmap(both))(h)

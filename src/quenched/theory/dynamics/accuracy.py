@@ -4,13 +4,14 @@ import math
 
 from quenched.numerics.compilation import padded_size
 from quenched.support import checks
-from quenched.support.errors import ConvergenceError, DivergenceError, warn
+from quenched.support.errors import ConvergenceError, warn
 from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Effort, Estimate
 from quenched.theory.dynamics.process import TILE, Process, detail_at
+from quenched.theory.dynamics.scrambles import BlowUpError
 
 _MOST_SAMPLES = 512
 _MOST_TILES = 256
-_MOST_LEVELS = 5
+_MOST_LEVELS = 6
 _WORK_BUDGET = 1.5e11
 """About a minute on two cores."""
 _MEMORY_BUDGET = 4e8
@@ -33,25 +34,24 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
             added = samples - estimate.values.count
             estimate.extend(samples, harmless=min(tolerance, 1e-3))
             budget -= added * cost
-        except DivergenceError as error:
-            # Near the edge of stability forgetting can blow up by itself. A real divergence comes
-            # before anything is forgotten, or at the same step with more detail.
-            remembered = detail_at(effort.level - 1, process).vectors > error.step
-            if remembered or abs(error.step - blown_at) < 0.03 * error.step:
-                raise
-            finer, blown_at = effort._replace(level=effort.level + 1), error.step
-            if not _feasible(process, finer, max(budget, 12 * cost)):
+        except BlowUpError as blow_up:
+            # A real divergence owes nothing to forgetting, or comes at the same step with less.
+            error, neglected = blow_up.divergence, blow_up.neglected
+            if neglected < (0.05 if abs(error.step - blown_at) < 0.03 * error.step else 1e-3):
+                raise error from None
+            finer, blown_at = _finer(process, effort, 2), error.step
+            if not _feasible(process, finer, max(budget, 48 * cost)):
                 raise ConvergenceError(
                     f"The solver blew up at step {error.step}, which moves with the history that "
                     "it keeps, so the real run may be stable. Use fewer steps, or a lower rate."
-                ) from error
+                ) from None
             estimate, samples = Estimate(process, finer, seed), FEWEST_SAMPLES
             continue
         excess = min(estimate.worst(estimate.stderr, _CONTROLLED)[0] / tolerance, 1e6)
         needed = samples * excess**2
         reducible = estimate.worst(estimate.forgetting, SMOOTH)[0] < tolerance
         if better := _better_effort(estimate, tolerance, needed, budget):
-            below = estimate if better.tiles == effort.tiles else None
+            below = estimate if better == effort._replace(level=effort.level + 1) else None
             estimate, samples = Estimate(process, better, seed, below), FEWEST_SAMPLES
         elif needed > samples and reducible and budget >= 2 * cost and samples < _MOST_SAMPLES:
             # The worst of many noisy errors overstates the need, so approach it in stages.
@@ -79,7 +79,8 @@ def _better_effort(
     """An effort worth starting again for, if more samples of this one will not do."""
     process, effort, candidates = estimate.process, estimate.effort, []
     if estimate.worst(estimate.forgetting, SMOOTH)[0] > tolerance / 2:
-        candidates.append(effort._replace(level=effort.level + 1))
+        far_off = estimate.worst(estimate.forgetting, SMOOTH)[0] > 20 * tolerance
+        candidates += [_finer(process, effort, 2)] * far_off + [_finer(process, effort, 1)]
     biased = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)[0] > 3 * tolerance
     little_to_lose = 4 * estimate.values.count * effort.work(process) < budget
     if biased or (needed > 5 * estimate.values.count and little_to_lose):
@@ -87,6 +88,13 @@ def _better_effort(
         sizes = [factor * effort.tiles for factor in (4, 2)]
         candidates += [Effort(size, max(effort.part, size // 16), effort.level) for size in sizes]
     return next((better for better in candidates if _feasible(process, better, budget)), None)
+
+
+def _finer(process: Process, effort: Effort, levels: int) -> Effort:
+    level, training = effort.level + levels, process.training
+    vectors = training.replicas * training.problem.units * detail_at(level, process).vectors
+    part = max(effort.part, padded_size(math.ceil(3 * vectors / TILE), 1))
+    return Effort(max(effort.tiles, 4 * part), part, level)
 
 
 def _feasible(process: Process, effort: Effort, budget: float) -> bool:

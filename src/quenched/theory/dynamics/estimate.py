@@ -234,7 +234,7 @@ class Estimate:
                 tiling = Tiling(draws, tiles, (tiles, part))
                 scrambles = Scrambles(process, tiling, detail, key, process.training.replicas)
                 curves, samples = measure(scrambles, lambda: advance(1)), []
-                neglected = curves.pop("neglected")
+                neglected = curves.pop("neglected")[: len(draws)].mean(axis=0)
                 for k, draw in enumerate(draws):
                     step = {
                         n: (x[k] - x[len(draws) + k]) / (tiles / part - 1)

@@ -1,7 +1,8 @@
 """Response functions: all waiting times by the adjoint, or a few by perturbing a second replica."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,16 +14,15 @@ from quenched.support.errors import UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.tasks.training import KICK, Training
-from quenched.theory.dynamics import adjoint
+from quenched.theory.dynamics.dmft_kernels import kernels_of
 from quenched.theory.dynamics.estimate import Effort, Tally
 from quenched.theory.dynamics.measurement import Curves
 from quenched.theory.dynamics.process import Process, Tiling, detail_at
-from quenched.theory.dynamics.scrambles import Probe, Scrambles
+from quenched.theory.dynamics.scrambles import BlowUpError, Probe, Scrambles
 
 MAX_ADJOINT_STEPS = 1500
 MAX_PROBES = 16
 _GROUPS, _SCRAMBLES = 2, 3
-_RECORDED_TILES = 2
 
 
 def suits_adjoint(training: Training) -> bool:
@@ -50,44 +50,29 @@ def suits_adjoint(training: Training) -> bool:
 
 
 def response_curves(process: Process, effort: Effort, seed: int, by_adjoint: bool) -> Curves:
+    detail, tiles = detail_at(effort.level, process), max(effort.tiles, 8)
+
+    @float64
+    def kernels(group: int) -> list[Curves]:
+        return list(kernels_of(process, _tiling(group, tiles), detail, [seed, 0], by_adjoint))
+
+    try:
+        groups = in_threads(functools.partial(kernels, group) for group in range(_GROUPS))
+        curves = _averaged(itertools.chain.from_iterable(groups))
+        return curves if by_adjoint else curves | _averaged(_by_probes(process, effort, seed))
+    except BlowUpError as blow_up:
+        raise blow_up.divergence from None
+
+
+def _averaged(scrambles: Iterable[Curves]) -> Curves:
     tally = Tally()
-    for curves in (_by_adjoint if by_adjoint else _by_probes)(process, effort, seed):
+    for curves in scrambles:
         tally.add(curves)
     return tally.mean | {f"{name}_stderr": tally.stderr(name) for name in tally.mean}
 
 
 def _tiling(group: int, tiles: int) -> Tiling:
     return Tiling(range(group * _SCRAMBLES, (group + 1) * _SCRAMBLES), tiles, (tiles,))
-
-
-def _by_adjoint(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:
-    waiting, detail = process.training.waiting_steps, detail_at(effort.level, process)
-    first, tiles = int(waiting[0]), max(effort.tiles, 8)
-
-    def recorded(values: np.ndarray) -> np.ndarray:
-        return values.reshape(_SCRAMBLES, tiles, -1)[:, :_RECORDED_TILES].reshape(_SCRAMBLES, -1)
-
-    @float64
-    def group(index: int) -> adjoint.Responses:
-        scrambles = Scrambles(process, _tiling(index, tiles), detail, [seed, 0], 1, None, True)
-        space, log = scrambles.samples.space, []
-        for count, step in enumerate(scrambles.run()):
-            if count >= first:
-                mean = space.dots(step.pull.curvatures, np.ones_like(space.weights))[:, 0, 0]
-                # A sample that is never seen again acts only through the mean curvature.
-                own = recorded(step.pull.curvatures) * process.training.batches.reused
-                log.append((own, mean, scrambles.norms[:, 0]))
-        curvatures, means, norms = (np.stack(part, axis=1) for part in zip(*log, strict=True))
-        record = adjoint.Record(curvatures, recorded(space.weights), means, norms)
-        return adjoint.responses(process, record, first)
-
-    for found in in_threads(functools.partial(group, index) for index in range(_GROUPS)):
-        for kick, force in zip(found.kick, found.force, strict=True):
-            since = np.cumsum(force[:, ::-1], axis=1)[:, ::-1]
-            yield {
-                name: np.pad(values[:, waiting - first], ((first, 0), (0, 0)))
-                for name, values in (("response", kick), ("integrated_response", since))
-            }
 
 
 def _by_probes(process: Process, effort: Effort, seed: int) -> Iterator[Curves]:

@@ -1,5 +1,6 @@
 """The effective process: a few scrambles that go step by step through one training run."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from quenched.numerics.lazy_gaussian import Side, lazy_matrix
 from quenched.numerics.matrices import square_root
 from quenched.numerics.spaces import times
 from quenched.support.checks import Floats
+from quenched.support.errors import DivergenceError
 from quenched.support.threads import stop_if_abandoned
 from quenched.theory.dynamics.process import Detail, Process, Tiling
 from quenched.theory.dynamics.samples import Pull, Samples
@@ -24,6 +26,13 @@ class Probe(NamedTuple):
 
     force: Floats
     kick: Floats
+
+
+class BlowUpError(Exception):
+    """A divergence, which near the edge of stability forgetting can cause by itself."""
+
+    def __init__(self, divergence: DivergenceError, neglected: float) -> None:
+        self.divergence, self.neglected = divergence, neglected
 
 
 class Step(NamedTuple):
@@ -118,10 +127,10 @@ class Scrambles:
             self._untouched = self._forward.rank, space.used, space.spare
 
     @property
-    def neglected(self) -> float:
+    def neglected(self) -> Floats:
         """The largest share of a vector's squared norm that has been neglected so far."""
         parts = self._forward, self._backward, self.space, self.samples.space
-        return max(part.neglected for part in parts)
+        return functools.reduce(np.maximum, [part.neglected for part in parts])
 
     def run(self) -> Iterator[Step]:
         """Yield what is measured at each step, and then update."""
@@ -138,7 +147,7 @@ class Scrambles:
             size = of_fields.diagonal(0, 1, 2).max()
             start = start or max(size, 1.0)
             if not size < 1e6 * start:
-                training.check_growth(step, size, 0.0, start)
+                self._check_growth(step, size, 0.0, start)
 
             asked = space.absorb(self._differences(scaled), self._resolution)
             noise = self._sums(self._forward.apply(asked, self._resolution))
@@ -149,13 +158,19 @@ class Scrambles:
             loss = pull.averages[..., 0].max()
             start = start if step else max(start, loss)
             if not math.isfinite(total := loss + np.vdot(pull.slopes, pull.slopes)):
-                training.check_growth(step, size, total, start)
+                self._check_growth(step, size, total, start)
             self.slopes = self._absorb(pull)
             yield Step(plain, of_fields, others, pull)
             if step < training.steps:
                 self._update(step, pull)
                 self._make_room(step)
                 stop_if_abandoned()
+
+    def _check_growth(self, *arguments: Any) -> None:
+        try:
+            self.process.training.check_growth(*arguments)
+        except DivergenceError as error:
+            raise BlowUpError(error, float(np.median(self.neglected))) from None
 
     def _differences(self, values: Any, sign: int = -1) -> Any:
         """The lazy matrix sees the second replica less the first, to keep their gap precise."""

@@ -16,7 +16,7 @@ from jax import Array
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri, xlogy
 
-from quenched.numerics.compilation import fused_jit
+from quenched.numerics.compilation import fused_kernel
 from quenched.numerics.matrices import square_root
 from quenched.numerics.normal_points import normal_points
 from quenched.posterior.labels import LabelLaw
@@ -105,12 +105,12 @@ def _points_with_noise(
     return points, masses / masses.sum(axis=1, keepdims=True), noise
 
 
-@fused_jit
+@fused_kernel
 def _outputs(law: LabelLaw, omega: Array, offsets: Array) -> Array:
     return outputs_around(law, omega, offsets).reshape(omega.shape[1], -1)
 
 
-@fused_jit
+@fused_kernel
 def _by_label(law: LabelLaw, omega: Array, offsets: Array, table: Array) -> Array:
     def of_block(means: Array) -> Array:
         parts = [

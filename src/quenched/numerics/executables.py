@@ -1,0 +1,119 @@
+"""Machine code for a kernel: loaded from disk if any process has made it, and else compiled."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import pickle
+import platform
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental import serialize_executable
+
+from quenched.support import disk_cache
+from quenched.support.threads import stop_if_abandoned
+
+_OUR_CODE = ("quenched", "jax", "jaxlib", "builtins")
+
+
+def executable(
+    function: Callable[..., Any], types: tuple[Any, ...], options: dict[str, Any], identity: Any
+) -> "Future[Any]":
+    """`function` for arguments of these abstract `types`. `identity` tells what it does."""
+    future: Future[Any] = Future()
+    key = _key((identity, options, repr(types)))
+    if key and (stored := disk_cache.read(key)):
+        # An entry that this runtime rejects is compiled again, like one that is missing.
+        with contextlib.suppress(Exception):
+            device = jax.config.jax_default_device or jax.local_devices()[0]
+            loaded = serialize_executable.deserialize_and_load(
+                *pickle.loads(stored), None, [device]
+            )
+            future.set_result(loaded)
+            return future
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    lowered = jax.jit(function).lower(*shapes)
+
+    def finish() -> None:
+        try:
+            compiled = lowered.compile({k: v for k, v in options.items() if _accepts(k, v)})
+        except Exception as error:
+            future.set_exception(error)
+            return
+        # LAPACK and callbacks are reached through addresses that only lowering sets up.
+        with contextlib.suppress(Exception):
+            if key and "custom_call" not in lowered.as_text():
+                disk_cache.write(key, pickle.dumps(serialize_executable.serialize(compiled)))
+        future.set_result(compiled)
+
+    # The compiler ignores Ctrl-C, so it gets a thread that nobody has to wait for.
+    threading.Thread(target=finish, daemon=True).start()
+    return future
+
+
+def result_of(future: "Future[Any]") -> Any:
+    while not future.done():
+        wait([future], timeout=0.1)
+        stop_if_abandoned()
+    return future.result()
+
+
+@functools.cache
+def _accepts(option: str, value: Any) -> bool:
+    """XLA's options come and go between versions. They only affect speed, so use what exists."""
+    try:
+        jax.jit(lambda: ()).lower().compile({option: value})
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return False
+    return True
+
+
+def _key(identity: Any) -> str | None:
+    """None for code that has no fingerprint, such as the methods of a user's own noun."""
+    try:
+        text = _spelt(identity) + _surroundings() + os.environ.get("XLA_FLAGS", "")
+    except LookupError:
+        return None
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def _spelt(item: Any) -> str:
+    if isinstance(item, jax.tree_util.PyTreeDef):
+        return _spelt((item.node_data(), item.children()))
+    if isinstance(item, dict | tuple | list):
+        return f"({','.join(map(_spelt, item.items() if isinstance(item, dict) else item))})"
+    if item is None or isinstance(item, str | int | float):
+        return repr(item)
+    if isinstance(fingerprint := getattr(item, "fingerprint", None), str):
+        return fingerprint
+    name = f"{getattr(item, '__module__', '')}.{getattr(item, '__qualname__', '<')}"
+    if "<" in name or name.partition(".")[0] not in _OUR_CODE:
+        raise LookupError(name)
+    return name
+
+
+@functools.cache
+def _surroundings() -> str:
+    """The library's source, JAX, and the hardware: cluster nodes of all kinds share a home."""
+    source = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source.update(path.read_bytes())
+    device = jax.local_devices()[0]
+    parts = source.hexdigest(), jax.__version__, version("jaxlib"), device.device_kind
+    return repr((*parts, device.client.platform_version, platform.machine(), _processor()))
+
+
+def _processor() -> Any:
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            lines = list(itertools.takewhile(str.strip, file))
+    except OSError:
+        return platform.node()
+    return [line for line in lines if line.startswith(("model", "flags", "Features", "CPU part"))]

@@ -1,0 +1,94 @@
+"""The self-consistent kernels of DMFT. The solver never forms them, so they are read off a run."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from quenched.model.optim import Plan
+from quenched.numerics.compilation import padded
+from quenched.support.checks import Floats
+from quenched.theory.dynamics import adjoint
+from quenched.theory.dynamics.measurement import Curves
+from quenched.theory.dynamics.process import TILE, Detail, Process, Tiling
+from quenched.theory.dynamics.scrambles import Scrambles
+
+_RECORDED_SLOPES = 4e6
+_RECORDED_CURVATURES = 2048
+
+
+def kernels_of(
+    process: Process, tiling: Tiling, detail: Detail, key: Sequence[int], by_adjoint: bool
+) -> Iterator[Curves]:
+    """For each scramble, the noise kernel and any multiplier.
+
+    `by_adjoint` adds the curvature, the memory kernel and the responses.
+    """
+    training, count = process.training, len(tiling.draws)
+    waiting, steps, first = training.waiting_steps, training.steps + 1, training.waiting_steps[0]
+    # The last step's memory and multiplier belong to an update that the run itself does not make.
+    known = training.plan if training.steps else training.optimizer.plan(1)
+    plan = Plan(*(padded(values, steps) for values in known))
+    process = dataclasses.replace(
+        process, training=dataclasses.replace(training, steps=steps, plan=plan)
+    )
+    scrambles = Scrambles(process, tiling, detail, key, 1, None, by_adjoint)
+    space, reused = scrambles.samples.space, training.batches.reused
+    affordable = _RECORDED_SLOPES / steps / training.problem.units
+    size = 2 ** int(np.log2(np.clip(affordable, 64, tiling.tiles * TILE)))
+
+    def recorded(values: np.ndarray, particles: int) -> np.ndarray:
+        by_scramble = values.reshape(count, tiling.tiles, *values.shape[1:]).swapaxes(1, 2)
+        return by_scramble.reshape(count, values.shape[1], -1)[..., :particles].copy()
+
+    log, curvatures = [], []
+    for index, step in enumerate(scrambles.run()):
+        pull = step.pull
+        actual = pull.slopes if pull.scatter is None else pull.slopes + pull.scatter
+        squares = np.vecdot(scrambles.slopes, scrambles.slopes).mean(axis=1)
+        mean = (
+            space.dots(pull.curvatures, np.ones_like(space.weights))[:, 0, 0] if by_adjoint else 0
+        )
+        log.append(
+            (recorded(actual, size), squares, scrambles.norms.mean(axis=1), mean + 0 * squares)
+        )
+        if by_adjoint and index >= first:
+            # A sample that is never seen again acts only through the mean curvature.
+            curvatures.append(recorded(pull.curvatures, _RECORDED_CURVATURES)[:, 0] * reused)
+    slopes, squares, norms, means = (np.stack(part, axis=1) for part in zip(*log, strict=True))
+    found = {
+        "noise_kernel": _products(slopes[:, :steps], recorded(space.weights, size), waiting)
+        * reused
+    }
+    found["noise_kernel"][:, waiting, np.arange(len(waiting))] = squares[:, waiting]
+    found["noise_kernel"] *= process.samples_per_weight
+    if training.problem.spherical:
+        found["multiplier"] = _over(norms[:, 1:] - 1, plan.rate)
+    if by_adjoint:
+        weights = recorded(space.weights, _RECORDED_CURVATURES)[:, 0]
+        record = adjoint.Record(
+            np.stack(curvatures, 1), weights, means[:, first:], norms[:, first:]
+        )
+        kick, force, memory = adjoint.responses(process, record, int(first))
+        square = {
+            "response": kick,
+            "integrated_response": np.cumsum(force[..., ::-1], axis=2)[..., ::-1],
+            "memory_kernel": -_over(np.tril(memory[:, :-1, :-1], -1), plan.rate[first:]),
+        }
+        for name, values in square.items():
+            later = values[:, : steps - first, waiting - first]
+            found[name] = np.pad(later, ((0, 0), (first, 0), (0, 0)))
+        found["curvature"] = process.alpha * means[:, :steps]
+    return ({name: values[k] for name, values in found.items()} for k in range(count))
+
+
+def _products(slopes: np.ndarray, weights: np.ndarray, waiting: np.ndarray) -> Floats:
+    """The mean over particles and units of slope(step)·slope(waiting step)."""
+    weights = weights / (weights.sum(axis=2, keepdims=True) * slopes.shape[2])
+    flat = (*slopes.shape[:2], -1)
+    weighted = (slopes * weights[:, None]).reshape(flat)[:, waiting]
+    return np.asarray(slopes.reshape(flat) @ weighted.mT, float)
+
+
+def _over(values: Floats, rates: Floats) -> Floats:
+    return np.asarray(np.divide(values, rates, out=np.zeros_like(values), where=rates > 0))

@@ -1,0 +1,161 @@
+"""Compiled kernels on disk: they save time, and never change or cost a result."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import compilations
+
+import quenched as qn
+from quenched.model.networks import Network
+from quenched.numerics import executables, functions
+from quenched.numerics.functions import evaluate, stage_scalar
+from quenched.support import disk_cache
+
+POINTS = np.linspace(-1, 1, 5)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUENCHED_CACHE", str(tmp_path))
+    return tmp_path / "kernels"
+
+
+def as_a_new_process(function):
+    """The values, and how many compilations they took."""
+    functions._map_rows._compile.cache_clear()
+    with compilations() as compiled:
+        return evaluate(stage_scalar("link", function), POINTS), len(compiled)
+
+
+def test_a_later_process_neither_compiles_nor_traces(cache):
+    code = (
+        "import jax, quenched as qn\n"
+        "events = []\n"
+        "jax.monitoring.register_event_duration_secs_listener(lambda e, *_, **__: events.append(e))\n"
+        "problem = qn.Problem(qn.data.TwoClusters({0}), qn.losses.logistic, ridge={0})\n"
+        "curve = qn.theory.training(problem, qn.optim.SGD(0.2, 0.3), 2, 1, tolerance=0.1)\n"
+        "print(float(curve.m[1]), sum('mlir' in e or 'backend_compile' in e for e in events))\n"
+        "assert jax.config.jax_compilation_cache_dir is None and not jax.config.jax_enable_x64"
+    )
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", code.format(x)],
+            env=plain,
+            check=True,
+            capture_output=True,
+            text=True,
+        )
+        for x in (0.5, 0.7)
+    )
+    assert int(first.stdout.split()[1]) > 0
+    assert (second.stdout.split()[1], second.stderr) == ("0", "")
+    assert float(second.stdout.split()[0]) == pytest.approx(0.06, abs=1e-3)
+    assert cache.stat().st_mode & 0o077 == 0
+
+
+def test_an_edited_function_is_not_served_the_old_code(cache):
+    for scale, new in ((2.0, True), (3.0, True), (2.0, False)):
+        values, compiled = as_a_new_process(lambda z, scale=scale: scale * z)
+        assert (values == scale * POINTS).all()
+        assert bool(compiled) == new
+
+
+def test_another_processor_has_its_own_entries(cache, monkeypatch):
+    as_a_new_process(jnp.sin)
+    monkeypatch.setattr(executables, "_processor", lambda: "another")
+    monkeypatch.setattr(executables, "_surroundings", executables._surroundings.__wrapped__)
+    assert as_a_new_process(jnp.sin)[1]
+    assert len(list(cache.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"\0" * 9, lambda b: b""]
+)
+def test_a_damaged_entry_is_compiled_again(cache, damage):
+    as_a_new_process(jnp.sin)
+    (entry,) = cache.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    values, compiled = as_a_new_process(jnp.sin)
+    np.testing.assert_allclose(values, np.sin(POINTS))
+    assert (bool(compiled), as_a_new_process(jnp.sin)[1]) == (True, 0)
+
+
+def test_a_folder_that_is_off_unwritable_or_shared_is_not_used(cache, monkeypatch):
+    cache.mkdir()
+    cache.chmod(0o777)
+    (cache.parent / "file").touch()
+    for setting in (cache.parent, "off", cache.parent / "file"):
+        monkeypatch.setenv("QUENCHED_CACHE", str(setting))
+        np.testing.assert_allclose(as_a_new_process(jnp.sin)[0], np.sin(POINTS))
+    assert not list(cache.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG is a convention of Linux")
+def test_the_default_folder_follows_xdg(tmp_path, monkeypatch):
+    monkeypatch.delenv("QUENCHED_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert disk_cache.folder() == tmp_path / "quenched" / "kernels"
+
+
+def test_the_entries_unused_for_longest_go_first(cache, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 2500)
+    for age, key in enumerate("ab"):
+        disk_cache.write(key, bytes(1000))
+        os.utime(cache / f"{key}.kernel", (age, age))
+    assert disk_cache.read("a") == bytes(1000)
+    disk_cache.write("c", bytes(1000))
+    assert [disk_cache.read(key) is not None for key in "abc"] == [True, False, True]
+
+
+def test_code_without_a_fingerprint_stays_off_the_disk(cache):
+    class Doubled(Network):
+        def units(self, label_shape):
+            return 1
+
+        def output(self, h, readout):
+            return 2 * h[0]
+
+    def calls_back(z):
+        return jax.pure_callback(
+            np.cbrt, jax.ShapeDtypeStruct(z.shape, z.dtype), z, vmap_method="expand_dims"
+        )
+
+    problem = qn.Problem(qn.data.TwoClusters(1), qn.losses.square, Doubled())
+    values = evaluate(problem.loss_of_fields(np.zeros(0)), POINTS[:, None], POINTS)
+    np.testing.assert_allclose(values, POINTS**2 / 2)
+    np.testing.assert_allclose(as_a_new_process(calls_back)[0], np.cbrt(POINTS))
+    assert not list(cache.glob("*"))
+
+
+def test_ctrl_c_does_not_wait_for_the_compiler(cache):
+    code = (
+        "import jax, signal, time, quenched as qn\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "qn.theory.training\n"
+        "def endless(*_, **__):\n"
+        "    print(flush=True)\n"
+        "    time.sleep(600)\n"
+        "jax.stages.Lowered.compile = endless\n"
+        "problem = qn.Problem(qn.data.TwoClusters(1), qn.losses.logistic)\n"
+        "qn.theory.training(problem, qn.optim.SGD(0.2, 0.3), 2, 5, qn.Init(overlap=0.1))"
+    )
+    process = subprocess.Popen(
+        [sys.executable, "-c", code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    try:
+        process.stdout.readline()
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+    finally:
+        process.kill()
