@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
-from quenched.support.errors import UnsupportedError
+from quenched.support.resources import OutOfMemoryError, available_memory
 
 Floats = NDArray[np.float64]
 T = TypeVar("T")
@@ -121,9 +120,9 @@ def probabilities(name: str, value: Any, length: int) -> Floats:
 
 def memory(needed_bytes: float, what: str, way_out: str) -> None:
     """Refuse work that would not fit, before any of it is allocated."""
-    available = psutil.virtual_memory().available
+    available = available_memory()
     if needed_bytes > 0.8 * available:
-        raise UnsupportedError(
+        raise OutOfMemoryError(
             f"{what} needs about {needed_bytes / 2**30:,.1f} GiB of memory, and "
-            f"{available / 2**30:,.1f} GiB is available. {way_out}"
+            f"{available / 2**30:,.1f} GiB is available to this process. {way_out}"
         )

@@ -1,29 +1,31 @@
 """Independent pieces of compiled or BLAS work, spread over the cores in a fixed order."""
 
+import contextlib
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import psutil
 from threadpoolctl import ThreadpoolController
+
+from quenched.support.resources import available_memory, cores
+
+__all__ = ["cores", "in_threads", "stop_if_abandoned"]
 
 T = TypeVar("T")
 _worker = threading.local()
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Reentrant, since the garbage collector may close an abandoned generator at any moment.
+_blas_lock = threading.RLock()
+_pool_sizes: list[int] = []
+_blas_limit = contextlib.ExitStack()
 
 
 def in_threads(tasks: Iterable[Callable[[], T]], bytes_each: float = 1) -> Iterator[T]:
     """Yield each task's result in order, running as many at once as cores and memory allow."""
     tasks = list(tasks)
-    room = int(0.6 * psutil.virtual_memory().available / bytes_each)
+    room = int(0.6 * available_memory() / bytes_each)
     workers = max(1, min(cores(), len(tasks), room))
     if workers == 1:
         yield from (task() for task in tasks)
@@ -31,7 +33,7 @@ def in_threads(tasks: Iterable[Callable[[], T]], bytes_each: float = 1) -> Itera
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
     pending: deque[Future[T]] = deque()
-    with _blas().limit(limits=max(1, cores() // workers), user_api="blas"):
+    with _sharing_blas(workers):
         try:
             for task in tasks:
                 pending.append(pool.submit(task))
@@ -48,6 +50,25 @@ def stop_if_abandoned() -> None:
     """Long tasks call this now and then, so that an error or Ctrl-C elsewhere ends them."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
+
+
+@contextlib.contextmanager
+def _sharing_blas(workers: int) -> Iterator[None]:
+    """BLAS has one limit for the whole process, and pools need not end in the order they began."""
+
+    def update(change: Callable[[int], None]) -> None:
+        with _blas_lock:
+            change(workers)
+            _blas_limit.close()
+            if _pool_sizes:
+                each = max(1, cores() // sum(_pool_sizes))
+                _blas_limit.enter_context(_blas().limit(limits=each, user_api="blas"))
+
+    update(_pool_sizes.append)
+    try:
+        yield
+    finally:
+        update(_pool_sizes.remove)
 
 
 @functools.cache
