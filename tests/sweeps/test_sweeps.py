@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import quenched as qn
-from quenched.experiments.points import Point, Store
 from quenched.results.dataset import record_of
+from quenched.results.store import Point, Store
 from quenched.support.errors import warn
 
 DATA = qn.data.TwoClusters(variance=0.5)
@@ -104,7 +104,7 @@ def test_a_failing_point_is_recorded_and_stops_nothing(tmp_path):
         assert list(result.status) == ["error", "divergent", "ok", "ok"]
         assert result.message[1] == "DivergenceError: too steep"
         np.testing.assert_array_equal(result.value, [np.nan, np.nan, 0.5, 1 / 3])
-    assert calls == [0, 1, 2, 3, 0], "only an unexpected error is tried again"
+    assert calls == [0, 1, 2, 3, 2, 0], "one point is checked, and only an error is tried again"
     with pytest.raises(qn.QuenchedError, match=r"Every point.*too steep"):
         qn.sweep(verb, {"x": [1]})
 
@@ -113,7 +113,7 @@ def test_running_again_or_on_a_larger_grid_computes_only_what_is_new(tmp_path):
     square, calls = counted()
     qn.sweep(square, {"x": [1, 2]}, tmp_path)
     assert list(qn.sweep(square, {"x": [3, 2, 1]}, tmp_path).value) == [9, 4, 1]
-    assert calls == [1, 2, 3]
+    assert calls == [1, 2, 1, 3], "one stored point is computed again, as a check"
     assert list(qn.sweep(square, {"x": [1, 2]}, tmp_path, scale=2.0).value) == [2, 8]
 
 
@@ -154,7 +154,7 @@ def test_a_truncated_point_is_computed_again(tmp_path):
     for path, share in zip(sorted(tmp_path.iterdir()), [0, 0.5, 0.99], strict=False):
         path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     xr.testing.assert_identical(qn.sweep(square, {"x": [1, 2, 3, 4]}, tmp_path), expected)
-    assert len(calls) == 4 + 3
+    assert len(calls) == 4 + 1 + 3
 
 
 @given(st.integers(0, 10**6), st.integers(1, 255))
@@ -183,14 +183,14 @@ def test_a_failed_write_leaves_earlier_points_whole(tmp_path, monkeypatch):
             qn.sweep(square, {"x": [1, 2, 3]}, tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert list(qn.sweep(square, {"x": [1, 2, 3]}, tmp_path).value) == [1, 4, 9]
-    assert calls == [1, 2, 3, 3]
+    assert calls == [1, 2, 2, 3, 2, 3]
 
 
 @pytest.mark.parametrize("indices", [(2, 0, 1), (3, 1, 2)])
 def test_shards_in_any_order_make_the_whole(tmp_path, indices):
     square, calls = counted()
     parts = [qn.sweep(square, {"x": range(7)}, tmp_path, shard=(i, 3)) for i in indices]
-    assert sorted(calls) == list(range(7))
+    assert len(calls) == 7 + 2, "each later shard checks one stored point"
     assert (parts[0].status == "pending").any()
     xr.testing.assert_identical(parts[-1], qn.sweep(square, {"x": range(7)}))
 

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import queue
+import sys
 import threading
 import types
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -23,14 +24,20 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from quenched.experiments.grids import Grid
-from quenched.experiments.points import Point, compute, failure
-from quenched.support import checks
+from quenched.experiments.points import compute, failure
+from quenched.results.store import Point
+from quenched.support import checks, resources, version
 from quenched.support.errors import QuenchedError, UnsupportedError, warn
 
 MAX_WORKERS = 1024
 _MOST_IN_FLIGHT = 1024
 _BYTES_IN_FLIGHT = 2**28
 _CONNECT_SECONDS = 10
+_MOST_STARTS = 3
+
+
+class ExecutorError(QuenchedError):
+    """The workers are at fault, and not the question that they were asked."""
 
 
 def run(
@@ -63,7 +70,7 @@ def run(
         while running:
             yield take()
     except (BrokenExecutor, CancelledError) as error:
-        raise QuenchedError(
+        raise ExecutorError(
             f"The executor stopped working ({type(error).__name__}: {error}). "
             "With a store, the finished points are kept: run the sweep again to resume."
         ) from error
@@ -74,12 +81,19 @@ def run(
 
 def _outcome(future: Future[Point]) -> Point:
     try:
-        return future.result()
+        point = future.result()
     except (BrokenExecutor, CancelledError):
         raise
     except Exception as error:
         # The verb's own errors are caught in the worker, so the worker itself was lost.
         return failure(error, "crashed")
+    if point.version != version.__version__:
+        raise ExecutorError(
+            f"A worker runs another version of quenched ({point.version or '0.1'}) than this "
+            f"process ({version.__version__}), so its results were not kept. Install the same "
+            "version on every node, and restart the workers."
+        )
+    return point
 
 
 def _compute_point(grid: Grid, index: int) -> Point:
@@ -87,7 +101,34 @@ def _compute_point(grid: Grid, index: int) -> Point:
 
 
 def _compute_pickled(payload: bytes, index: int) -> Point:
-    return _compute_point(_unpickled(payload), index)
+    """Workers find this by its name and arguments, so a change hides their version from us."""
+    with _counting_starts():
+        return _compute_point(_unpickled(payload), index)
+
+
+@contextlib.contextmanager
+def _counting_starts() -> Iterator[None]:
+    """Dask counts no failure when a worker retires, and would restart a long point for ever."""
+    try:
+        dask = sys.modules["distributed"]
+        key = ["quenched-starts", dask.get_worker().get_current_task()]
+    except (KeyError, ValueError):
+        yield
+        return
+    client = dask.get_client()
+    starts = client.get_metadata(key, 0)
+    if starts >= _MOST_STARTS:
+        raise ChildProcessError(
+            f"This point was started {starts} times, and each time its worker ended first. "
+            "Give the workers a longer --lifetime and wall time, or more memory."
+        )
+    # Quick points leave nothing on the scheduler.
+    note = threading.Timer(0.5, client.set_metadata, (key, starts + 1))
+    note.start()
+    try:
+        yield
+    finally:
+        note.cancel()
 
 
 _unpickled = functools.lru_cache(maxsize=2)(pickle.loads)
@@ -119,11 +160,12 @@ class LocalWorkers(ThreadPoolExecutor):
         self._shares = [
             cores[k * len(cores) // count : (k + 1) * len(cores) // count] for k in range(count)
         ]
-        self._threads_each = max((len(cores) or os.cpu_count() or 1) // count, 1)
+        self._threads_each = max(resources.cores() // count, 1)
         if count > len(cores):
             self._shares = [[]] * count
         self._own = threading.local()
         self._pools: list[ProcessPoolExecutor] = []
+        self._closing = False
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         return super().submit(self._run, function, *arguments)
@@ -143,17 +185,20 @@ class LocalWorkers(ThreadPoolExecutor):
                 return self._own.pool.submit(function, *arguments).result()
             except BrokenExecutor:
                 del self._own.pool
-                if self._shutdown:
+                if self._closing:
                     break
         raise ChildProcessError("The worker died twice on this point, perhaps for lack of memory.")
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._closing = True
         super().shutdown(wait, cancel_futures=cancel_futures)
         for pool in self._pools:
             pool.shutdown(wait)
 
 
 def _start_worker(cores: list[int], threads: int) -> None:
+    # Otherwise JAX's first operation takes three quarters of a GPU that the workers share.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if cores:
         # Only affinity caps XLA's threads.
         os.sched_setaffinity(0, cores)

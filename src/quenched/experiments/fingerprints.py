@@ -1,134 +1,158 @@
-"""A digest of an experiment that changes whenever its results could, in any process alike."""
+"""A digest of a call, the same in any process. `reuse` checks for what it cannot see."""
 
 import contextlib
+import copyreg
 import dis
 import functools
 import hashlib
+import importlib.util
 import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
-import pandas as pd
 
 from quenched.model.noun import Noun, arguments_of
 from quenched.numerics.functions import stage
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
-_WRITERS = {"append", "extend", "add", "update", "put"}
+_LIBRARIES = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
 
 
 class Fingerprinter:
-    """Follows a function into its code, closure and the globals it reads, up to the libraries."""
+    """Data counts as pickle would save it, and the user's code with the values that it names."""
 
     def __init__(self) -> None:
         self.own_modules: set[types.ModuleType] = set()
         """The user's modules that were met on the way."""
-        self._open: set[int] = set()
+        self.is_partial = False
+        """Whether something was met that may depend on more than the digest covers."""
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._depth = 0
 
     def __call__(self, value: Any) -> str:
         if value is None or isinstance(value, bool | int | float | complex | str | bytes):
             plain = value.item() if isinstance(value, np.generic) else value
-            return hashlib.sha256(repr(plain).encode()).hexdigest()
-        if id(value) in self._open:
-            return "recursion"
-        self._open.add(id(value))
+            content = b"b" + plain if isinstance(plain, bytes) else repr(plain).encode()
+            return hashlib.sha256(content).hexdigest()
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        self._seen[id(value)] = value, "recursion"
+        self._depth += 1
         try:
-            return self("".join(map(self, self._parts(value))))
+            digest = self("".join(map(self, self._parts(value))))
+            self._seen[id(value)] = value, digest
+            return digest
         finally:
-            self._open.discard(id(value))
+            self._depth -= 1
+            if not self._depth:
+                self._seen.clear()
 
     def _parts(self, value: Any) -> Iterator[Any]:
-        yield type(value).__qualname__
+        kind = type(value)
+        yield kind.__qualname__
         if isinstance(value, Noun):
             yield from self._noun(value)
-        elif isinstance(value, Mapping):
-            yield from sorted(self(key) + self(part) for key, part in value.items())
+        elif kind in (list, tuple):
+            yield from value
+        elif kind in (dict, types.MappingProxyType):
+            yield from value.items()
         elif isinstance(value, set | frozenset):
             yield from sorted(map(self, value))
-        elif isinstance(value, list | tuple):
-            yield from value
-        elif isinstance(value, pd.DataFrame | pd.Series):
-            yield str(pd.DataFrame(value).dtypes.to_dict())
-            yield pd.util.hash_pandas_object(value).to_numpy()
-        elif isinstance(value, functools.partial):
-            yield from (value.func, value.args, value.keywords)
-        elif isinstance(value, types.MethodType):
-            yield from (value.__func__, value.__self__)
         elif isinstance(value, types.FunctionType):
             yield from self._function(value)
+        elif isinstance(value, functools.partial):
+            yield value.func, value.args, value.keywords
+        elif isinstance(value, types.MethodType):
+            yield value.__func__, value.__self__
         elif isinstance(value, types.CodeType):
-            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+            yield value.co_code, value.co_consts, value.co_names, value.co_varnames
         elif isinstance(value, types.ModuleType):
+            self._is_own(value)
             yield value.__name__
         elif isinstance(value, type):
             yield value.__qualname__
             if self._is_own(sys.modules.get(value.__module__)):
                 # Python's own entries include caches that fill as the class is used.
                 own = vars(value).items()
-                yield {k: v for k, v in own if callable(v) or not k.startswith(("__", "_abc"))}
+                yield [(k, v) for k, v in own if callable(v) or not k.startswith(("__", "_abc"))]
                 yield value.__bases__
         elif isinstance(value, property):
             yield value.fget
-        elif hasattr(value, "__array__"):
-            array = np.asarray(value, order="C")
-            yield from (array.shape, str(array.dtype))
-            plain = array.dtype.kind in "biufc"
-            yield hashlib.sha256(array.data).digest() if plain else array.tolist()
         elif hasattr(value, "__wrapped__"):
             yield value.__wrapped__
-        elif self._is_own(sys.modules.get(type(value).__module__)) and hasattr(value, "__dict__"):
-            yield from (type(value), vars(value))
         else:
-            # What cannot be pickled, like a lock or a file, is no parameter of an experiment.
-            with contextlib.suppress(Exception):
-                yield cloudpickle.dumps(value)
+            yield from self._state(value)
+
+    def _state(self, value: Any) -> list[Any]:
+        reduce = copyreg.dispatch_table.get(type(value))
+        try:
+            if not self._is_own(sys.modules.get(type(value).__module__)):
+                cloudpickle.dumps(value, buffer_callback=lambda _: None)
+            state: Any = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:
+            # What holds a lock or an open file, such as a progress bar, is no parameter.
+            self.is_partial = True
+            return []
+        if isinstance(state, str):
+            return [state]
+        return [*state[:3], *(list(items or ()) for items in state[3:5])]
 
     def _noun(self, noun: Noun) -> Iterator[Any]:
+        yield type(noun)
         signatures = noun._signatures()
         for name, part in arguments_of(noun).items():
-            walked = self(part)
             if name in signatures:
-                # The traced program is exact, so the walk served only to find the modules.
+                # The traced program is exact, so the walk serves only to find the modules.
+                walk = Fingerprinter()
+                walk(part)
+                self.own_modules |= walk.own_modules
                 staged = stage(name, part, signatures[name])
                 yield staged.program.fingerprint, staged.parameters
             else:
-                yield walked
+                yield part
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         yield function.__qualname__
         if not _is_own_file(function.__code__.co_filename):
-            yield function.__module__
             # A library's closure, such as a schedule, is told apart by the values that it holds.
-            yield _closure(function)
+            yield function.__module__, _closure(function)
             return
+        self.is_partial = True
         self._is_own(sys.modules.get(function.__module__))
-        yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-        read, attributes = _names_read(function.__code__)
+        yield function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
+        steps = list(_instructions(function.__code__))
         scope = function.__globals__ | _closure(function)
-        for name in sorted(read & scope.keys()):
-            value = scope[name]
-            yield value
-            if isinstance(value, types.ModuleType) and self._is_own(value):
-                yield {key: vars(value)[key] for key in attributes & vars(value).keys()}
+        values = [scope[name] for name in _names_read(steps, scope)]
+        values += _imported(steps, function.__globals__)
+        attributes = {step.argval for step in steps if step.opcode in dis.hasname}
+        opened = set()
+        while values:
+            yield (value := values.pop())
+            if isinstance(value, types.ModuleType) and value not in opened and self._is_own(value):
+                opened.add(value)
+                values += [vars(value)[name] for name in sorted(attributes & vars(value).keys())]
 
     def _is_own(self, module: types.ModuleType | None) -> bool:
-        if module is None or module.__name__ == "__main__":
-            return module is not None
-        own = _is_own_file(getattr(module, "__file__", None) or "<frozen")
-        if own:
+        if module is None:
+            return False
+        # A package without __init__.py has folders, and no file.
+        places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
+        own = module.__name__ == "__main__" or any(map(_is_own_file, filter(None, places)))
+        if own and module.__name__ != "__main__":
             self.own_modules.add(module)
+        self.is_partial |= own
         return own
 
 
-def _is_own_file(path: str) -> bool:
-    installed = "site-packages" in path or "dist-packages" in path
-    return not (installed or path.startswith((*_LIBRARIES, "<frozen")))
+def _is_own_file(name: str) -> bool:
+    path = Path(name)
+    installed = {"site-packages", "dist-packages"} & set(path.parts) or name.startswith("<frozen")
+    return not (installed or any(map(path.is_relative_to, _LIBRARIES)))
 
 
 def _closure(function: types.FunctionType) -> dict[str, Any]:
@@ -139,31 +163,41 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
     return values
 
 
-def _names_read(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The outer variables that code reads, and its attribute names.
-
-    A log that is only ever appended to cannot change a result, so it does not count as read.
-    """
-    read, attributes = set(), set(code.co_names)
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for step, following in itertools.pairwise(steps):
-        writes = following.opname in ("LOAD_METHOD", "LOAD_ATTR") and following.argval in _WRITERS
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME") and not (
-            writes and _is_statement(steps, following)
-        ):
-            read.add(step.argval)
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            inner_read, inner_attributes = _names_read(inner)
-            read, attributes = read | inner_read, attributes | inner_attributes
-    return read, attributes
+            yield from _instructions(inner)
 
 
-def _is_statement(steps: list[dis.Instruction], method: dis.Instruction) -> bool:
-    """Whether the value of the call of `method` is thrown away."""
+def _names_read(steps: list[dis.Instruction], scope: dict[str, Any]) -> list[str]:
+    """A list or set that is only ever added to is a log, and cannot change a result."""
+    names = set()
     for step, following in itertools.pairwise(steps):
-        if step.opname == "CALL" and step.positions and method.positions:
-            same_start = step.positions.col_offset == method.positions.col_offset
-            if same_start and step.positions.lineno == method.positions.lineno:
-                return following.opname == "POP_TOP"
-    return False
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME") and step.argval in scope:
+            adds = following.opcode in dis.hasname and following.argval in (
+                "append",
+                "extend",
+                "add",
+            )
+            if not (adds and type(scope[step.argval]) in (list, set)):
+                names.add(step.argval)
+    return sorted(names)
+
+
+def _imported(steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[types.ModuleType]:
+    """The user's modules that a function imports in its body."""
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            # If this fails, so will the verb, which reports it.
+            with contextlib.suppress(Exception):
+                if level.argval or _is_own_package(step.argval.partition(".")[0]):
+                    yield __import__(step.argval, scope, None, names.argval, level.argval)
+
+
+def _is_own_package(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    places = (
+        [spec.origin] if spec and spec.has_location else spec and spec.submodule_search_locations
+    )
+    return any(_is_own_file(str(place)) for place in places or ())

@@ -69,9 +69,13 @@ class Grid:
     def position(self, index: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(index, self.shape)))
 
-    def where(self, index: int) -> str:
+    def values(self, index: int) -> dict[str, Any]:
+        """The point's label on each axis: a number or a text."""
         pairs = zip(self.labels.items(), self.position(index), strict=True)
-        return ", ".join(f"{name}={labels[at]}" for (name, labels), at in pairs)
+        return {name: labels.item(at) for (name, labels), at in pairs}
+
+    def where(self, index: int) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.values(index).items())
 
     def call(self, index: int) -> Any:
         values = [

@@ -1,56 +1,36 @@
-"""One point of a sweep: computing it, and keeping it in a file."""
+"""One point of a sweep: computing it, and catching its errors and warnings."""
 
 import contextlib
-import json
 import threading
-import uuid
 import warnings
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from quenched.numerics.precision import float64
 from quenched.results.dataset import RECORD
+from quenched.results.store import Array, Point, Store
+from quenched.support import version
 from quenched.support.errors import QuenchedError, QuenchedWarning
+from quenched.support.resources import as_worker
+
+# A worker of release 0.1 names Array and Point by this module in what it sends back.
+__all__ = ["Array", "Point", "Store", "compute", "failure"]
 
 _MESSAGE_LENGTH = 400
 
 
-class Array(NamedTuple):
-    dims: tuple[str, ...]
-    is_coordinate: bool
-    values: np.ndarray
-
-
-@dataclass
-class Point:
-    """A result as plain arrays, which are far cheaper to send and to store than a Dataset."""
-
-    arrays: dict[str, Array] = field(default_factory=dict)
-    record: str = "{}"
-    status: str = "ok"
-    message: str = ""
-    """Why it failed, or else its first warning."""
-
-    @property
-    def is_final(self) -> bool:
-        """A solver's verdict would be the same next time. A crash or a full memory might not."""
-        return self.status not in ("error", "crashed")
-
-
 def failure(error: BaseException, status: str) -> Point:
-    return Point(status=status, message=f"{type(error).__name__}: {error}"[:_MESSAGE_LENGTH])
+    message = f"{type(error).__name__}: {error}"[:_MESSAGE_LENGTH]
+    return Point(status=status, message=message, version=version.__version__)
 
 
 @float64
 def compute(call: Callable[[], Any]) -> Point:
     try:
-        with _collector.collecting() as messages:
+        with as_worker(), _collector.collecting() as messages:
             result = _as_dataset(call())
         arrays = {}
         for name, variable in result.variables.items():
@@ -60,7 +40,9 @@ def compute(call: Callable[[], Any]) -> Point:
     except Exception as error:
         return failure(error, error.status if isinstance(error, QuenchedError) else "error")
     message = "".join(messages[:1])[:_MESSAGE_LENGTH]
-    return Point(arrays, result.attrs.get(RECORD, "{}"), message=message)
+    return Point(
+        arrays, result.attrs.get(RECORD, "{}"), message=message, version=version.__version__
+    )
 
 
 def _as_dataset(result: Any) -> xr.Dataset:
@@ -117,41 +99,3 @@ class _Collector:
 
 
 _collector = _Collector()
-
-
-class Store:
-    """A folder with one file for each point, named by the fingerprint of its call."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
-
-    def write(self, key: str, point: Point) -> None:
-        layout = [(name, array.dims, array.is_coordinate) for name, array in point.arrays.items()]
-        header = json.dumps([key, layout, point.record, point.status, point.message]).encode()
-        arrays = [array.values for array in point.arrays.values()]
-        # No fsync, which would be most of a cheap point's cost: the checksums catch a power cut.
-        draft = self.folder / f".{uuid.uuid4().hex}.npz"
-        try:
-            np.savez(draft, *arrays, header=np.frombuffer(header, np.uint8))
-            draft.replace(self._path(key))
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def read(self, key: str) -> Point | None:
-        """None if the file is absent, or fails its checksums."""
-        try:
-            with self._path(key).open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                own_key, layout, *texts = json.loads(archive["header"].tobytes())
-                arrays = {
-                    name: Array(tuple(dims), is_coordinate, archive[f"arr_{index}"])
-                    for index, (name, dims, is_coordinate) in enumerate(layout)
-                }
-        except PermissionError:
-            raise
-        except (OSError, EOFError, ValueError, LookupError, RuntimeError, zipfile.BadZipFile):
-            return None
-        return Point(arrays, *texts) if own_key == key else None
-
-    def _path(self, key: str) -> Path:
-        return self.folder / f"{key}.npz"

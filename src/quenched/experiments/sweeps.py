@@ -1,11 +1,10 @@
 """A verb over a grid of parameters, as one dataset that can be resumed and shared out."""
 
 import contextlib
-import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,10 @@ from quenched.experiments import executors
 from quenched.experiments.assembly import Assembly
 from quenched.experiments.fingerprints import Fingerprinter
 from quenched.experiments.grids import Grid
-from quenched.experiments.points import Store
+from quenched.experiments.reuse import StoredPoints
 from quenched.numerics.functions import name_of
 from quenched.results.dataset import FORMAT_VERSION, RECORD
+from quenched.results.store import Point
 from quenched.support import checks
 from quenched.support.errors import QuenchedError, warn
 from quenched.support.progress import progress
@@ -39,14 +39,35 @@ def sweep(
     A point that fails is NaN, with its `status` and `message`, and there is one warning. Every
     point gets the same `seed`, unless that is swept, so no result depends on where or when it ran.
 
-    Args:
-        verb: Any function that returns a Dataset, a number, or a dict of numbers.
-        grid: Dotted paths into the arguments, such as "optimizer.learning_rate", and their values.
-        store: A folder that keeps each point as it finishes. Another run reuses the points whose
-            verb, arguments and library version are the same.
-        executor: A `concurrent.futures` executor or a Dask client. By default, this process.
-        shard: (i, n) computes every n-th point from the i-th on, where i counts from 0 or from 1.
-            Points that other shards have not stored yet are "pending".
+    Parameters
+    ----------
+    verb
+        Any function that returns a Dataset, a number, or a dict of numbers.
+    grid
+        Dotted paths into the arguments, such as "optimizer.learning_rate", and their values; up
+        to a million points.
+    store
+        A folder that keeps each point as it finishes, and that `load` opens. Another run reuses
+        the points whose verb, arguments and library version are the same. If code of your own
+        takes part, one stored point is first computed again, as a check.
+    executor
+        A `concurrent.futures` executor or a Dask client. By default, this process.
+    shard
+        (i, n) computes every n-th point from the i-th on, where i counts from 0 or from 1.
+        Points that other shards have not stored yet are "pending".
+    **arguments
+        The verb's other arguments.
+
+    Returns
+    -------
+    xarray.Dataset
+        The verb's quantities, with one more dimension for each key of `grid`.
+
+    Examples
+    --------
+    >>> result = qn.sweep(lambda x, power: x**power, {"x": [1, 2, 3]}, power=2)
+    >>> result.value.values.tolist()
+    [1, 4, 9]
     """
     points = Grid(verb, grid, arguments)
     part, parts = _check_shard(shard, store)
@@ -55,32 +76,34 @@ def sweep(
         executor = executor.get_executor(pure=False)
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be like ProcessPoolExecutor(4), got {executor!r}.")
-    fingerprint = Fingerprinter()
-    in_place = store is None and executor is None
-    key = (lambda index: "") if in_place else _keys(points, fingerprint)
-    folder = None if store is None else Store(Path(store))
     assembly = Assembly(points)
-
-    def recall(index: int, retry: bool) -> bool:
-        point = folder.read(key(index)) if folder else None
-        if point is None or (retry and not point.is_final):
-            return False
-        assembly.add(index, point)
-        return True
-
+    fingerprint = Fingerprinter()
     own = range(part, points.size, parts)
-    with progress("sweep", len(own)) as advance:
-        missing = [index for index in own if not recall(index, retry=True)]
-        advance(len(own) - len(missing))
-        finishing = executors.run(points, missing, executor, fingerprint.own_modules)
-        with contextlib.closing(finishing):
-            for index, point in finishing:
-                if folder:
-                    folder.write(key(index), point)
+
+    def run(indices: Iterable[int]) -> Generator[tuple[int, Point], None, None]:
+        return executors.run(points, indices, executor, fingerprint.own_modules)
+
+    stored = None if store is None else StoredPoints(Path(store), points, fingerprint, run)
+    if stored:
+        for index, point in stored.recall(range(points.size)):
+            if point.is_final:
                 assembly.add(index, point)
-                advance(1)
-    for index in np.flatnonzero(assembly.status == "pending").tolist():
-        recall(index, retry=False)
+    elif executor is not None:
+        # This finds the user's modules, which have to travel to the workers.
+        fingerprint([verb, points.arguments, points.axes])
+    missing = [index for index in own if assembly.status[index] == "pending"]
+    if stored and missing:
+        stored.prepare_to_write()
+    with progress("sweep", len(own)) as advance, contextlib.closing(run(missing)) as finishing:
+        advance(len(own) - len(missing))
+        for index, point in finishing:
+            if stored:
+                stored.keep(index, point)
+            assembly.add(index, point)
+            advance(1)
+    if stored:
+        for index, point in stored.recall(np.flatnonzero(assembly.status == "pending").tolist()):
+            assembly.add(index, point)
     _report(assembly)
     return assembly.dataset().assign_attrs({RECORD: json.dumps(_record(assembly))})
 
@@ -99,22 +122,6 @@ def _check_shard(shard: Any, store: Any) -> tuple[int, int]:
             f"Count from 0 to {parts - 1}, or from 1 to {parts}."
         )
     return shard[0] % parts, parts
-
-
-def _keys(grid: Grid, fingerprint: Fingerprinter) -> Callable[[int], str]:
-    """A point's name does not depend on the rest of the grid, so a grid can grow."""
-    fixed = {name: value for name, value in grid.arguments.items() if (name,) not in grid.paths}
-    base = fingerprint([__version__, grid.verb, fixed])
-    axes = [
-        [fingerprint([path, value]) for value in values]
-        for path, values in zip(grid.paths, grid.axes.values(), strict=True)
-    ]
-
-    def key(index: int) -> str:
-        changes = sorted(axis[at] for axis, at in zip(axes, grid.position(index), strict=True))
-        return hashlib.sha256("".join([base, *changes]).encode()).hexdigest()[:32]
-
-    return key
 
 
 def _report(assembly: Assembly) -> None:

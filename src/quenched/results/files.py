@@ -1,46 +1,79 @@
 """Storing results as NetCDF or CSV. A write either completes or leaves the old file whole."""
 
 import json
-import math
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 import xarray as xr
 
+from quenched.results.csv_files import read_csv, write_csv
 from quenched.results.dataset import FORMAT_VERSION, RECORD, record_of
+from quenched.results.stored_sweeps import read_store
 from quenched.support import checks
 from quenched.support.version import __version__
 
-MAX_CSV_ROWS = 20_000_000
-# A spreadsheet runs a cell that starts with one of these; a leading apostrophe keeps it text.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_ESCAPED = "quenched_escaped_names"
 
 
 def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Write `result` to a `.nc` (NetCDF) or `.csv` file, which `load` reads back whole."""
+    """Write `result` to a file that `load` reads back whole, in this and every later release.
+
+    Parameters
+    ----------
+    result
+        Any `xarray.Dataset`.
+    path
+        A file that ends in `.nc` (NetCDF) or `.csv` (up to 20 million rows). It is replaced only
+        once the new one is complete.
+
+    Examples
+    --------
+    >>> qn.save(qn.classic.cover_probability([1, 2], d=10), "cover.csv")
+    """
     checks.instance("result", result, xr.Dataset, "the result of theory.training")
     path = _check_suffix(path)
     stamp = {"format_version": FORMAT_VERSION, "library_version": __version__}
     result = result.assign_attrs({RECORD: result.attrs.get(RECORD, json.dumps(stamp))})
     with replacing(path) as draft:
         if path.suffix.lower() == ".nc":
-            result.drop_encoding().to_netcdf(draft, engine="h5netcdf")
+            _write_netcdf(result, draft)
         else:
-            _table_with_layout(result).to_csv(draft, index=False)
+            write_csv(result, draft)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read a file written by `save`. A function comes back as a description, never as code."""
-    path = _check_suffix(path)
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
+    """Read a file written by `save`, or a sweep's store. Nothing is computed, and no code is run.
+
+    Parameters
+    ----------
+    path
+        A `.nc` or `.csv` file, or the folder of a store, written by this or an earlier release.
+
+    Returns
+    -------
+    xarray.Dataset
+        The result as it was saved; a function of yours is a description in its record. For a
+        store, every point along `point`, with its swept values, `library_version`, `method`,
+        `question`, `experiment` and `record` as coordinates.
+
+    Examples
+    --------
+    >>> _ = qn.sweep(lambda x: x**2, {"x": [1, 2, 3]}, store="squares")
+    >>> qn.load("squares").value.values.tolist()
+    [1, 4, 9]
+    """
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder {path}.")
+    if path.is_dir():
+        return read_store(path)
+    _check_suffix(path)
     try:
-        result = _read_netcdf(path) if path.suffix.lower() == ".nc" else _read_csv(path)
+        result = _read_netcdf(path) if path.suffix.lower() == ".nc" else read_csv(path)
         version = int(record_of(result)["format_version"])
     except PermissionError:
         raise
@@ -60,6 +93,7 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path, which takes the place of `path` if the block succeeds."""
+    require_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft{path.suffix}")
     try:
@@ -78,76 +112,40 @@ def _check_suffix(path: str | os.PathLike[str]) -> Path:
     return path
 
 
+# Given an open file, HDF5 takes no lock. Some network file systems have none, and we need none:
+# only private drafts are ever written.
+def _write_netcdf(result: xr.Dataset, path: Path) -> None:
+    names = dict.fromkeys(map(str, [*result.variables, *result.dims]))
+    if any("/" in name for name in names):
+        # HDF5 reads a slash as a folder.
+        escaped = {name: name.replace("%", "%25").replace("/", "%2F") for name in names}
+        escaped = {name: new for name, new in escaped.items() if new != name}
+        originals = {new: name for name, new in escaped.items()}
+        result = result.rename(escaped).assign_attrs({_ESCAPED: json.dumps(originals)})
+    with path.open("w+b") as file:
+        result.drop_encoding().to_netcdf(file, engine="h5netcdf")  # type: ignore[call-overload]
+
+
 def _read_netcdf(path: Path) -> xr.Dataset:
-    return xr.load_dataset(path, engine="h5netcdf").drop_encoding()
-
-
-def _table_with_layout(result: xr.Dataset) -> pd.DataFrame:
-    """One row per combination of coordinates. The last column's first cell says how to fold it."""
-    sizes = {str(name): size for name, size in result.sizes.items()}
-    rows = math.prod(sizes.values())
-    if rows > MAX_CSV_ROWS:
-        raise ValueError(
-            f"This result makes {rows:,} rows, and the limit for CSV is {MAX_CSV_ROWS:,}. "
-            "Save it as .nc, or select part of it."
-        )
-    columns = {}
-    for name in dict.fromkeys([*sizes, *result.coords, *result.data_vars]):
-        values = result[name].variable.set_dims(sizes).values.ravel()
-        text = values.dtype.kind in "OUT"
-        columns[_as_text(name)] = [_as_text(value) for value in values] if text else values
-    layout = {
-        "sizes": sizes,
-        "coords": list(result.coords),
-        "variables": {
-            name: [variable.dims, "str" if variable.dtype.kind in "OUT" else variable.dtype.name]
-            for name, variable in result.variables.items()
-        },
-        "record": record_of(result),
-    }
-    table = pd.DataFrame(columns, index=range(rows))
-    table[RECORD] = [json.dumps(layout), *[""] * (rows - 1)]
-    return table
-
-
-def _as_text(value: Any) -> str:
-    text = str(value)
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
-def _read_csv(path: Path) -> xr.Dataset:
-    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
-    layout = json.loads(table[RECORD].iloc[0])
-    sizes = layout["sizes"]
-    # A file cut in mid-row would otherwise give a shortened last number.
-    if len(table) != math.prod(sizes.values()) or not _ends_with_whole_row(path):
-        raise ValueError("rows are missing or extra")
-    variables = {}
-    for name, (dims, dtype) in layout["variables"].items():
-        column = table[_as_text(name)]
-        if dtype == "str":
-            values = column.str.removeprefix("'").to_numpy(str)
-        elif dtype == "bool":
-            values = (column.str.lower() == "true").to_numpy()
-        else:
-            values = column.replace("", "nan").to_numpy(str).astype(dtype)
-        full = xr.Variable(list(sizes), values.reshape(list(sizes.values())))
-        variable = full.isel({dim: 0 for dim in sizes if dim not in dims})
-        if not xr.DataArray(variable).broadcast_equals(xr.DataArray(full)):
-            raise ValueError(f"the rows were reordered, or {name} was changed")
-        variables[name] = variable.transpose(*dims)
-    coords = {name: variables.pop(name) for name in layout["coords"]}
-    return xr.Dataset(variables, coords, {RECORD: json.dumps(layout["record"])})
-
-
-def _ends_with_whole_row(path: Path) -> bool:
     with path.open("rb") as file:
-        file.seek(-min(16, path.stat().st_size), os.SEEK_END)
-        return file.read().rstrip().endswith((b",", b'"'))
+        result = xr.load_dataset(file, engine="h5netcdf").drop_encoding()
+    originals = json.loads(result.attrs.pop(_ESCAPED, "{}"))
+    return result.rename(originals)
+
+
+def require_writable(folder: Path) -> None:
+    """Try a write, since permission bits do not tell of quotas or of a network's rules."""
+    existing = next(path for path in [folder, *folder.absolute().parents] if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        message = f"{existing} is not a folder that can be written to ({error.strerror})."
+        raise type(error)(message) from None
 
 
 def check_writable(out: Path, folder: Path) -> None:
     """Refuse an --out whose `folder` cannot be written, before the work rather than after it."""
-    existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ValueError(f"--out {out}: {existing} is not a folder that can be written to.")
+    try:
+        require_writable(folder)
+    except OSError as error:
+        raise ValueError(f"--out {out}: {error}") from None

@@ -1,0 +1,120 @@
+"""Memory and cores are the job's, and workers share them."""
+
+import os
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import threadpoolctl
+
+import quenched as qn
+from quenched.experiments.executors import LocalWorkers
+from quenched.support import checks, threads
+
+GIB = 2**30
+
+
+def set_free_memory(monkeypatch, size):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=size))
+
+
+def test_a_shortage_of_memory_is_tried_again(tmp_path, monkeypatch):
+    def verb(size):
+        checks.memory(size * GIB, "This", "Ask for less.")
+        return size
+
+    set_free_memory(monkeypatch, GIB)
+    with pytest.warns(qn.QuenchedWarning, match="1 out_of_memory"):
+        qn.sweep(verb, {"size": [0.1, 2]}, tmp_path)
+    with pytest.raises(qn.UnsupportedError, match="Ask for less"):
+        verb(2)
+    set_free_memory(monkeypatch, 8 * GIB)
+    assert list(qn.sweep(verb, {"size": [0.1, 2]}, tmp_path).value) == [0.1, 2]
+
+
+SLURM = {
+    "cgroup": "0::/job/step/task",
+    "job/memory.max": 4 * GIB,
+    "job/memory.current": 3 * GIB,
+    "job/memory.stat": f"anon {2 * GIB}\ninactive_file {GIB}",
+    "job/cpu.max": "250000 100000",
+    "job/step/task/memory.max": "max",
+    "job/step/task/cpu.max": "max 100000",
+}
+# Docker mounts the container's own group as the root, whatever its name.
+DOCKER = {
+    "cgroup": "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n1:name=systemd:/",
+    "memory/memory.limit_in_bytes": 4 * GIB,
+    "memory/memory.usage_in_bytes": 3 * GIB,
+    "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {GIB}",
+    "cpu/cpu.cfs_quota_us": 250000,
+    "cpu/cpu.cfs_period_us": 100000,
+}
+
+
+@pytest.mark.parametrize("files", [SLURM, DOCKER], ids=["version 2", "version 1"])
+def test_the_limits_are_those_of_the_cgroup(tmp_path, monkeypatch, files):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr("quenched.support.resources._MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr("quenched.support.resources._CGROUPS", tmp_path)
+    monkeypatch.setattr("quenched.support.resources._memory_of_workers", lambda: {os.getpid(): 0})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    set_free_memory(monkeypatch, 500 * GIB)
+    assert threads.cores() == 3
+    with pytest.raises(qn.UnsupportedError, match=r"2\.0 GiB is available"):
+        checks.memory(3 * GIB, "This", "")
+
+
+def test_local_workers_share_the_memory_and_do_not_seize_the_gpu(monkeypatch):
+    def verb(x):
+        usual = psutil.virtual_memory
+        psutil.virtual_memory = lambda: types.SimpleNamespace(available=2**30)
+        try:
+            checks.memory(0.7 * 2**30, "This", "")
+            fits = True
+        except qn.UnsupportedError:
+            fits = False
+        psutil.virtual_memory = usual
+        return {"fits": fits, "preallocate": os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "")}
+
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    with LocalWorkers(2) as executor:
+        result = qn.sweep(verb, {"x": [1, 2]}, executor=executor)
+    assert not result.fits.any()
+    assert list(result.preallocate) == ["false"] * 2
+    assert "XLA_PYTHON_CLIENT_PREALLOCATE" not in os.environ
+
+
+def test_threads_share_the_memory(monkeypatch):
+    together = threading.Barrier(2)
+
+    def verb(size):
+        together.wait(60)
+        try:
+            checks.memory(size * GIB, "This", "")
+        finally:
+            together.wait(60)
+        return size
+
+    set_free_memory(monkeypatch, GIB)
+    with ThreadPoolExecutor(2) as executor, pytest.warns(qn.QuenchedWarning):
+        result = qn.sweep(verb, {"size": [0.1, 0.6]}, executor=executor)
+    assert list(result.status) == ["ok", "out_of_memory"]
+
+
+def test_overlapping_pools_give_blas_its_threads_back(monkeypatch):
+    def limits():
+        return {i["num_threads"] for i in threads._blas().info() if i["user_api"] == "blas"}
+
+    monkeypatch.setattr(threads, "cores", lambda: 2)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        first, second = (threads.in_threads([int, int]) for _ in range(2))
+        next(first), next(second)
+        list(first)
+        assert limits() == {1}
+        list(second)
+        assert limits() == {2}
