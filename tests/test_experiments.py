@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -90,3 +91,84 @@ def test_values_are_printed_to_the_digits_of_their_error():
 def test_the_command_line_starts_without_heavy_imports():
     code = "import sys, quenched.cli; assert not {'jax', 'numpy', 'xarray'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+KERNEL = """
+question = "kernel_ridge"
+kernel = { kind = "PowerLaw", exponent = 2 }
+target = { kind = "PowerLaw", exponent = 3 }
+n = [20, 60]
+ridge = 0.1
+"""
+SIMULATE = "simulate = { seeds = 2 }\n"
+SWEEP = "sweep = { ridge = [0.1, 1, 10] }\n"
+
+
+def test_a_run_leaves_no_results_of_an_earlier_one(tmp_path):
+    run(tmp_path, KERNEL + SIMULATE)
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    run(tmp_path, KERNEL.replace("[20, 60]", "20"))
+    assert set(contents(tmp_path / "out")) == {"theory.nc", "theory.csv", "notes.txt"}
+    (tmp_path / "out" / "simulation.csv").write_text("mine")
+    run(tmp_path, KERNEL.replace("[20, 60]", "30"))
+    assert (tmp_path / "out" / "simulation.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("sweep", ["", SWEEP])
+def test_the_simulation_can_be_asked_for_alone(tmp_path, sweep):
+    run(tmp_path, KERNEL + SIMULATE + sweep + "theory = false")
+    assert {path.name for path in tmp_path.glob("out/*.nc")} == {"simulation.nc"}
+    assert qn.load(tmp_path / "out" / "simulation.nc").test_mse.size == (6 if sweep else 2)
+
+
+def test_something_has_to_be_asked_for(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        run(tmp_path, KERNEL + "theory = false")
+    assert "needs a table such as simulate" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("default::quenched.QuenchedWarning")
+@pytest.mark.parametrize("sweep", ["", SWEEP])
+def test_a_refusal_of_the_theory_leaves_the_simulation(tmp_path, capsys, monkeypatch, sweep):
+    def refuse(kernel, target, n, ridge):
+        raise qn.UnsupportedError("This lies outside the theory.")
+
+    monkeypatch.setattr(qn.theory, "kernel_ridge", refuse)
+    run(tmp_path, KERNEL + SIMULATE + sweep)
+    assert "outside the theory" in capsys.readouterr().err
+    assert {path.name for path in tmp_path.glob("out/*.nc")} == {"simulation.nc"}
+    with pytest.raises(SystemExit):
+        run(tmp_path, KERNEL + sweep)
+
+
+def test_the_job_array_script_runs_its_shard(tmp_path, capsys):
+    experiment, out = tmp_path / "my $HOME's.toml", tmp_path / "two words"
+    experiment.write_text(KERNEL + SWEEP)
+    cli.main(["slurm", str(experiment), "--out", str(out), "--memory", "2G"])
+    script = capsys.readouterr().out
+    assert "\n#SBATCH --array=0-2\n" in script
+    assert "\n#SBATCH --mem=2G\n" in script
+    for shard in ("0/3", "1/3"):
+        cli.main(["run", str(experiment), "--out", str(out), "--shard", shard])
+    subprocess.run(["sh", "-c", script], env=os.environ | {"SLURM_ARRAY_TASK_ID": "2"}, check=True)
+    assert (qn.load(out / "theory.nc").status == "ok").all()
+    assert list(qn.load(out).ridge) == [0.1, 1, 10]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (KERNEL, [], "no `sweep` table"),
+        (KERNEL + SWEEP.replace("ridge", "rigde"), [], "Did you mean 'ridge'"),
+        (KERNEL + SWEEP, ["--time", "2h"], "--time must be"),
+        (KERNEL + SWEEP, ["--memory", "lots"], "--memory must be"),
+        (KERNEL + SWEEP, ["--jobs", "0"], "at least 1"),
+    ],
+)
+def test_a_bad_job_array_is_refused(tmp_path, capsys, text, options, message):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(SystemExit):
+        cli.main(["slurm", str(tmp_path / "a.toml"), "--out", str(tmp_path), *options])
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert not printed.out

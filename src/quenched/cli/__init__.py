@@ -54,6 +54,39 @@ def run(
 
 
 @app.command
+def slurm(
+    experiment: str,
+    /,
+    *,
+    out: Path = Path("out"),
+    jobs: int = 16,
+    cpus: int = 4,
+    memory: str = "8G",
+    time: str = "02:00:00",
+) -> None:
+    """Print a SLURM job-array script that runs an experiment's sweep. Pipe it to sbatch.
+
+    Parameters
+    ----------
+    experiment
+        A TOML file with a sweep table.
+    out
+        The folder in which the jobs meet, on a disk that all nodes see.
+    jobs
+        The size of the array, or the number of points if that is less.
+    cpus
+        Cores for each job.
+    memory
+        Memory for each job.
+    time
+        The time limit of each job.
+    """
+    from quenched.experiments import catalogue, job_arrays
+
+    print(job_arrays.script(catalogue.locate(experiment), out, jobs, cpus, memory, time), end="")
+
+
+@app.command
 def examples(name: str | None = None, /) -> None:
     """List the bundled experiments, or print one to start your own from.
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +21,18 @@ from quenched.support import checks
 
 MAX_FILE_BYTES = 2**20
 MAX_GRID_POINTS = 100_000
-_INTEGERS = ("d", "directions", "iterations", "n", "replicas", "seed", "seeds", "steps")
+_INTEGERS = (
+    "batch_size",
+    "d",
+    "directions",
+    "iterations",
+    "n",
+    "replicas",
+    "seed",
+    "seeds",
+    "steps",
+)
+_SPACING = {"start", "stop", "count"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,11 @@ class Call:
     verb: Callable[..., xr.Dataset]
     arguments: dict[str, Any]
     axes: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        return math.prod(map(len, self.axes.values()))
 
     def __post_init__(self) -> None:
         if self.axes:
@@ -42,7 +59,7 @@ class Call:
 
 
 def read(path: Path) -> dict[str, Call]:
-    """The calls that a file asks for: "theory", and "simulation" if it has a `simulate` table."""
+    """The calls that a file asks for: "theory", "simulation", or both."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than 1 MiB, the limit for an experiment file.")
     text = charset_normalizer.from_path(path).best()
@@ -62,11 +79,14 @@ def _calls(keys: dict[str, Any]) -> dict[str, Call]:
         )
     question = checks.choice("question", keys.pop("question"), dir(theory))
     verb = getattr(theory, question)
-    known = [*inspect.signature(verb).parameters, "simulate", "sweep"]
+    known = [*inspect.signature(verb).parameters, "simulate", "sweep", "theory"]
     for key in keys:
         if key not in known:
             raise ValueError(f"Unknown key {key!r}. {checks.suggestion(key, known)}")
     twin_keys = keys.pop("simulate", None)
+    with_theory = checks.flag("theory", keys.pop("theory", True))
+    if twin_keys is None and not with_theory:
+        raise ValueError("theory = false needs a table such as simulate = { d = 1000, seeds = 8 }.")
     table = checks.instance("sweep", keys.pop("sweep", {}), dict, '{ "problem.ridge" = [1, 2] }')
     axes = dict(_axes(table))
     if twin_keys is None:
@@ -77,10 +97,8 @@ def _calls(keys: dict[str, Any]) -> dict[str, Call]:
     twin = getattr(simulate, question)
     shared = {key: keys[key] for key in keys if key in inspect.signature(twin).parameters}
     twin_axes = _twin_axes(axes, verb, twin, twin_keys)
-    return {
-        "theory": _call(verb, keys, axes),
-        "simulation": _call(twin, shared | twin_keys, twin_axes, "simulate."),
-    }
+    calls = {"theory": _call(verb, keys, axes)} if with_theory else {}
+    return calls | {"simulation": _call(twin, shared | twin_keys, twin_axes, "simulate.")}
 
 
 def _call(
@@ -104,7 +122,7 @@ def _axes(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, lis
     """TOML reads a dotted key without quotation marks as nested tables."""
     for key, values in table.items():
         name = prefix + key
-        if isinstance(values, dict) and values.keys() & {"start", "stop", "count"}:
+        if isinstance(values, dict) and values.keys() & _SPACING:
             spaced = grid(**build_arguments(grid, values, f"sweep.{name}."))
             counts = key.rpartition(".")[2] in _INTEGERS and all(x.is_integer() for x in spaced)
             yield name, list(map(int, spaced)) if counts else spaced
@@ -136,12 +154,12 @@ def _twin_axes(
 
 
 def _with_grids(keys: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: grid(**build_arguments(grid, value, f"{key}."))
-        if key in ("alpha", "n") and isinstance(value, dict)
-        else value
-        for key, value in keys.items()
-    }
+    expanded = dict(keys)
+    for key, value in keys.items():
+        if isinstance(value, dict) and (key in ("alpha", "n") or value.keys() & _SPACING):
+            spaced = grid(**build_arguments(grid, value, f"{key}."))
+            expanded[key] = list(dict.fromkeys(map(round, spaced))) if key == "steps" else spaced
+    return expanded
 
 
 def grid(start: float, stop: float, count: int, log: bool = False) -> list[float]:

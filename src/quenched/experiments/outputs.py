@@ -1,5 +1,6 @@
 """What a run leaves behind: a printed table, and a folder of files."""
 
+import contextlib
 import math
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from quenched.results.dataset import headline_quantities, running_dimension, summarise
-from quenched.results.files import save
+from quenched.results.files import load, save
 from quenched.results.plots import plot
 
 _MOST_POINTS = 11
@@ -20,7 +21,7 @@ _MOST_POINTS = 11
 def write(results: Mapping[str, xr.Dataset], folder: Path) -> list[str]:
     """Write each result as NetCDF and CSV, and a figure; return the files' names.
 
-    Nothing in `folder` is replaced until every new file is complete.
+    Nothing in `folder` is replaced, or removed as outdated, until every new file is complete.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".draft") as scratch:
@@ -34,8 +35,20 @@ def write(results: Mapping[str, xr.Dataset], folder: Path) -> list[str]:
             figure.savefig(drafts / "figure.png", dpi=160)
             plt.close(figure)
         names = sorted(path.name for path in drafts.iterdir())
+        for name in _earlier_files(folder) - set(names):
+            (folder / name).unlink(missing_ok=True)
         for name in names:
             (drafts / name).replace(folder / name)
+    return names
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    """What an earlier run wrote. A file of the user's that merely has such a name is not."""
+    names: set[str] = set()
+    for stem in ("theory", "simulation"):
+        with contextlib.suppress(OSError, ValueError):
+            load(folder / f"{stem}.nc")
+            names |= {f"{stem}.nc", f"{stem}.csv", "figure.png"}
     return names
 
 
@@ -53,6 +66,7 @@ def table(results: Mapping[str, xr.Dataset]) -> str:
                 np.vectorize(with_stderr), curve[name], curve.get(f"{name}_stderr", 0.0)
             )
             for name in quantities
+            if name in curve
         }
         if "status" in curve and (curve.status != "ok").any():
             columns["status"] = curve.status

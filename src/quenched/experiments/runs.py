@@ -11,7 +11,7 @@ from quenched.experiments import executors
 from quenched.experiments.files import Call
 from quenched.results.dataset import record_of
 from quenched.results.files import check_writable
-from quenched.support.errors import QuenchedWarning
+from quenched.support.errors import QuenchedError, QuenchedWarning, warn
 
 
 def execute(
@@ -33,15 +33,24 @@ def execute(
         part = int(match[1]), int(match[2])
     if out is not None:
         check_writable(out, out)
+        if any(call.axes for call in calls.values()):
+            check_writable(out, out / "points")
     with executors.connect(workers, scheduler) as executor:
         options = {"store": out and out / "points", "executor": executor, "shard": part}
         # The simulation goes first, because its checks cover the theory's arguments and its size.
-        results = {name: calls[name](**options) for name in sorted(calls)}
+        results: dict[str, xr.Dataset] = {}
+        for name in sorted(calls):
+            try:
+                results[name] = calls[name](**options)
+            except QuenchedError as error:
+                if not results or isinstance(error, executors.ExecutorError):
+                    raise
+                warn(f"The theory has no answer, so this is the simulation alone. {error}")
         # Other shards may have finished the first sweep meanwhile, and be leaving the end to us.
         if len(calls) > 1 and pending({"simulation": results["simulation"]}):
             with warnings.catch_warnings(action="ignore", category=QuenchedWarning):
                 results["simulation"] = calls["simulation"](**options)
-    return {name: results[name] for name in calls}
+    return {name: results[name] for name in calls if name in results}
 
 
 def pending(results: Mapping[str, xr.Dataset]) -> int:
