@@ -152,7 +152,7 @@ class Fingerprinter:
 def _is_own_file(name: str) -> bool:
     path = Path(name)
     installed = {"site-packages", "dist-packages"} & set(path.parts) or name.startswith("<frozen")
-    return not (installed or any(map(path.is_relative_to, _LIBRARIES)))
+    return not (installed or any(path.is_relative_to(str(root)) for root in _LIBRARIES))
 
 
 def _closure(function: types.FunctionType) -> dict[str, Any]:

@@ -12,7 +12,23 @@ _ROUNDING = 1e-6
 def compare(theory: xr.Dataset, runs: xr.Dataset) -> xr.Dataset:
     """(runs − theory)/standard error, for each quantity that both hold.
 
-    The standard errors of both are combined. Every point of `runs` must be a point of `theory`.
+    Parameters
+    ----------
+    theory, runs
+        Two results, whose standard errors are combined. Every point of `runs` must be a point of
+        `theory`, up to rounding.
+
+    Returns
+    -------
+    xarray.Dataset
+        The gaps at the points of `runs`. They include the simulation's finite-size bias.
+
+    Examples
+    --------
+    >>> task = qn.kernels.PowerLaw(2), qn.kernels.PowerLaw(3), [20, 40], 0.1
+    >>> gaps = qn.compare(qn.theory.kernel_ridge(*task), qn.simulate.kernel_ridge(*task))
+    >>> bool((abs(gaps.test_mse) < 4).all())
+    True
     """
     checks.instance("theory", theory, xr.Dataset, "the result of theory.training")
     checks.instance("runs", runs, xr.Dataset, "the result of simulate.training")

@@ -123,7 +123,7 @@ def _write_netcdf(result: xr.Dataset, path: Path) -> None:
         originals = {new: name for name, new in escaped.items()}
         result = result.rename(escaped).assign_attrs({_ESCAPED: json.dumps(originals)})
     with path.open("w+b") as file:
-        result.drop_encoding().to_netcdf(file, engine="h5netcdf")  # type: ignore[call-overload]
+        result.drop_encoding().to_netcdf(file, engine="h5netcdf")
 
 
 def _read_netcdf(path: Path) -> xr.Dataset:

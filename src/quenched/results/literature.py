@@ -74,8 +74,28 @@ _RULES = [
 ]
 
 
-def citations(result: xr.Dataset) -> list[str]:
-    """The papers to cite for `result`; where no one paper is its source, the tutorial that is."""
+def citations(result: xr.Dataset, *more: xr.Dataset) -> list[str]:
+    """The papers to cite; where no one paper is a result's source, the tutorial that is.
+
+    Parameters
+    ----------
+    result, *more
+        Results that still hold their record, which arithmetic drops.
+
+    Returns
+    -------
+    list of str
+        Each paper once, in the order of the results.
+
+    Examples
+    --------
+    >>> qn.citations(qn.classic.cover_probability([1, 2], d=10))
+    ['Cover, IEEE Transactions on Electronic Computers, 326 (1965)']
+    """
+    return list(dict.fromkeys(paper for each in (result, *more) for paper in _papers(each)))
+
+
+def _papers(result: xr.Dataset) -> list[str]:
     record = record_of(checks.instance("result", result, xr.Dataset, "the result of theory.erm"))
     if "question" not in record:
         raise ValueError("result has lost its record, as happens in arithmetic. Pass the original.")

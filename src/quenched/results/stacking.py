@@ -87,10 +87,10 @@ class Stack:
         if self.messages:
             texts = [self.messages.get(index, "") for index in range(self.size)]
             joined["message"] = POINT, np.array(texts, object)
-        for name, variable in list(joined.data_vars.items()):
+        for key, variable in list(joined.data_vars.items()):
             if variable.dtype.kind == "O":
                 text = np.where(pd.isna(variable.values), "", variable.values).astype(str)
-                joined[name] = variable.dims, text
+                joined[key] = variable.dims, text
         return joined.set_coords(sorted(coordinates & set(joined.data_vars))).transpose(POINT, ...)
 
 

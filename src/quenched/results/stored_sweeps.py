@@ -30,7 +30,7 @@ def read_store(folder: Path) -> xr.Dataset:
         "experiment": [point.experiment for point in points],
         "record": [point.record for point in points],
     }
-    order = np.lexsort([origins["experiment"], *columns.values()][::-1])
+    order = np.lexsort([np.array(origins["experiment"]), *columns.values()][::-1])
     stack = Stack(len(points))
     for index, position in enumerate(order):
         stack.add(index, points[position])
