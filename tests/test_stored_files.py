@@ -88,6 +88,32 @@ def test_a_table_cut_at_any_byte_is_refused(tmp_path, result):
     xr.testing.assert_equal(qn.load(path), result)
 
 
+@pytest.mark.parametrize(
+    ("saved", "edited", "message"),
+    [
+        ("0.125", "#DIV/0!", "m in row 3 is '#DIV/0!'"),
+        (",", ";", "only commas"),
+        ("alpha,m", "My results\nalpha,m", "starts with 'My results'"),
+        ("alpha,m", "alpha,M", "column m is missing"),
+        ('"{', '"x{', "no longer holds the record"),
+    ],
+)
+def test_an_edit_to_a_table_is_named(tmp_path, saved, edited, message):
+    path = tmp_path / "a.csv"
+    qn.save(RESULT, path)
+    path.write_text(path.read_text().replace(saved, edited, 1 if saved != "," else -1))
+    with pytest.raises(ValueError, match=message):
+        qn.load(path)
+
+
+def test_a_table_that_a_spreadsheet_saved_again_loads(tmp_path):
+    path = tmp_path / "a.csv"
+    qn.save(RESULT, path)
+    text = path.read_text().replace("\n2,", "\n2.0,") + ",,,\n"
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    xr.testing.assert_equal(qn.load(path), RESULT)
+
+
 @contextlib.contextmanager
 def read_only_folder():
     """Root may write anywhere, so it becomes nobody meanwhile."""

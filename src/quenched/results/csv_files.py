@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -52,7 +53,10 @@ def _as_text(value: Any) -> str:
 
 def read_csv(path: Path) -> xr.Dataset:
     table = _cells(path)
-    layout = json.loads(table[RECORD].iloc[0])
+    try:
+        layout = json.loads(table[RECORD].iloc[0])
+    except json.JSONDecodeError:
+        raise ValueError(f"the cell under {RECORD} in row 2 no longer holds the record") from None
     sizes = layout["sizes"]
     if len(table) > (rows := math.prod(sizes.values())):
         # A spreadsheet may add empty rows.
@@ -69,7 +73,7 @@ def read_csv(path: Path) -> xr.Dataset:
         elif dtype == "bool":
             values = (column.str.strip().str.lower() == "true").to_numpy()
         else:
-            values = column.str.strip().replace("", "nan").to_numpy(str).astype(dtype)
+            values = _numbers(column, dtype)
         full = xr.Variable(list(sizes), values.reshape(list(sizes.values())))
         variable = full.isel({dim: 0 for dim in sizes if dim not in dims})
         if not xr.DataArray(variable).broadcast_equals(xr.DataArray(full)):
@@ -79,15 +83,30 @@ def read_csv(path: Path) -> xr.Dataset:
     return xr.Dataset(variables, coords, {RECORD: json.dumps(layout["record"])})
 
 
+def _numbers(column: pd.Series, dtype: str) -> np.ndarray:
+    cells = column.str.strip().replace("", "nan").str.removesuffix(".0" if "int" in dtype else "")
+    texts: np.ndarray = cells.to_numpy(str)
+    try:
+        return texts.astype(dtype)
+    except ValueError:
+        for row, text in enumerate(texts, 2):
+            try:
+                np.array(text).astype(dtype)
+            except ValueError:
+                cell = f"{column.name} in row {row} is {column.iloc[row - 2]!r}"
+                raise ValueError(f"{cell}, which is not a number of type {dtype}") from None
+        raise
+
+
 def _cells(path: Path) -> pd.DataFrame:
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("it is not in UTF-8; save it as CSV UTF-8") from None
     header = text.lstrip().partition("\n")[0].partition("\r")[0]
-    if RECORD not in (name.strip('" ') for name in header.split(",")):
+    if RECORD not in (name.strip('"') for name in header.split(",")):
         raise ValueError(
-            f"its first line must name the columns, {RECORD} among them, with commas between "
+            f"its first line must name the columns, {RECORD} among them, with only commas between "
             f"them; it starts with {header[:40]!r}"
         )
     # pandas would fill a row that was cut short with empty cells. This mark shows where it ends.
