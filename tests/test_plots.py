@@ -160,8 +160,12 @@ def test_users_text_stays_text(text):
         figure.canvas.draw()
         drawn = [item for item in figure.findobj(plt.Text) if text in item.get_text()]
         assert drawn
-        assert not any(item.get_parse_math() for item in drawn)
+        assert "$" not in text or not any(item.get_parse_math() for item in drawn)
     qn.plot(by_class, labels=[r"$\lambda$"]).figure.canvas.draw()
+
+
+def test_an_axis_can_be_given_a_mathematical_title_afterwards():
+    assert qn.plot(*nine()[:1], quantities="test_error").set_ylabel("$x$").get_parse_math()
 
 
 def test_a_label_is_mathematics_only_if_it_is_valid():

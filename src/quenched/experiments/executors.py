@@ -122,8 +122,14 @@ def _counting_starts() -> Iterator[None]:
             f"This point was started {starts} times, and each time its worker ended first. "
             "Give the workers a longer --lifetime and wall time, or more memory."
         )
+
+    def count() -> None:
+        # The worker may be closing already.
+        with contextlib.suppress(Exception):
+            client.set_metadata(key, starts + 1)
+
     # Quick points leave nothing on the scheduler.
-    note = threading.Timer(0.5, client.set_metadata, (key, starts + 1))
+    note = threading.Timer(0.5, count)
     note.start()
     try:
         yield

@@ -28,7 +28,8 @@ class Caption(NamedTuple):
     is_math: bool = False
 
     def write(self, artist: Text) -> None:
-        artist.set(text=self.text, parse_math=self.is_math)
+        # The setting outlasts the text, so a title that the user puts there later would inherit it.
+        artist.set(text=self.text, parse_math=self.is_math or "$" not in self.text)
 
 
 def of_label(label: Any) -> Caption:

@@ -137,13 +137,19 @@ def _set_up(panel: Axes, lines: list[_Line], name: str, abscissa: str, own: bool
         return categories
     x = max(xs, key=len)
     y = np.concatenate([np.ravel(line.values[name]) for line in lines]).astype(float)
-    span = scales.span(y) if name.endswith(_ERRORS) else 1
     if is_log := scales.is_logarithmic(x):
         panel.set_xscale("log")
         if own:
             scales.plain_log_ticks(panel.xaxis, x)
-    # On a linear abscissa, an error that reaches zero is a transition, and has to show.
-    if span >= 10 if is_log else own and 100 <= span < 1e8 and not np.any(y <= 0):
+    span = scales.span(y) if name.endswith(_ERRORS) else 1
+    if is_log and abscissa in ("step", "time"):
+        falls_far = span >= 10
+    else:
+        # A staircase stays high for long, and an error that reaches zero is a transition.
+        y = y[np.isfinite(y)]
+        least = 10 if is_log else 100
+        falls_far = own and least <= span < 1e10 and y.min() > 0 and np.median(y) < y.max() / 5
+    if falls_far:
         panel.set_yscale("log")
     return []
 

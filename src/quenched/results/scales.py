@@ -46,4 +46,6 @@ def name_ticks(axis: Axis, values: np.ndarray) -> None:
     texts = [shown(value) for value in values[::every]]
     crowded = axis.axis_name == "x" and sum(len(text) + 2 for text in texts) > 36  # type: ignore[attr-defined]
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(range(0, len(values), every), texts, parse_math=False, **slant)  # type: ignore[arg-type]
+    axis.set_ticks(
+        range(0, len(values), every), texts, parse_math="$" not in "".join(texts), **slant
+    )  # type: ignore[arg-type]
