@@ -119,6 +119,15 @@ def test_a_tuned_curve_is_named_by_what_was_found_and_not_by_its_start():
     assert texts(ax.figure.axes)[:2] == ["ridge 0.25 (tuned)", "ridge 1"]
 
 
+def test_a_tuned_schedule_is_named_as_such():
+    curve = {"test_mse": ("step", [1.0, 0.5]), "learning_rate": ("step", [0.3, 0.1])}
+    runs = [
+        result("theory", "least_squares", curve, {"step": [0, 1]}, {"learning_rate": rate})
+        for rate in (0.1, "tuned")
+    ]
+    assert texts(qn.plot(*runs)) == ["learning rate 0.1", "tuned learning rate"]
+
+
 def test_functions_of_one_name_are_told_apart():
     losses = [lambda output, label: (output - label) ** 2, lambda output, label: output * label]
     ax = qn.plot(*(erm("theory", qn.Problem(DATA, loss), ALPHA, 1) for loss in losses))[0]

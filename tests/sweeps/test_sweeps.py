@@ -113,7 +113,7 @@ def test_running_again_or_on_a_larger_grid_computes_only_what_is_new(tmp_path):
     square, calls = counted()
     qn.sweep(square, {"x": [1, 2]}, tmp_path)
     assert list(qn.sweep(square, {"x": [3, 2, 1]}, tmp_path).value) == [9, 4, 1]
-    assert calls == [1, 2, 1, 3], "one stored point is computed again, as a check"
+    assert calls == [1, 2, 2, 3], "one stored point is computed again, as a check"
     assert list(qn.sweep(square, {"x": [1, 2]}, tmp_path, scale=2.0).value) == [2, 8]
 
 

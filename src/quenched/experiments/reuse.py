@@ -42,16 +42,12 @@ class StoredPoints:
 
     def recall(self, indices: Sequence[int]) -> Iterator[tuple[int, Point]]:
         """Those of the points that are stored and still hold."""
-        # They wait on disk for the check, so that memory stays that of the result.
-        waiting: dict[str, list[int]] = {}
+        holds = dict(self._trusted)
         for index, point in self._read(indices):
-            if not self._needs_check or self._trusted.get(point.edition):
+            if self._needs_check and point.edition not in holds:
+                holds[point.edition] = self._check(point.edition, indices)
+            if holds.get(point.edition, True):
                 yield index, point
-            elif point.edition not in self._trusted:
-                waiting.setdefault(point.edition, []).append(index)
-        for edition, members in waiting.items():
-            if self._check(edition, members):
-                yield from self._read(members, edition)
 
     def prepare_to_write(self) -> None:
         require_writable(self._store.folder)
@@ -81,11 +77,11 @@ class StoredPoints:
             if point and edition in ("", point.edition):
                 yield index, point
 
-    def _check(self, edition: str, members: list[int]) -> bool:
+    def _check(self, edition: str, indices: Sequence[int]) -> bool:
         """Whether the edition holds. If it is disproved, its points are moved out of the way."""
         if (self._stale / edition[:8]).exists():
-            return self._set_aside(edition, members)
-        if not (witness := self._witness(edition, members)):
+            return self._set_aside(edition, indices)
+        if not (witness := self._witness(edition, indices)):
             return False
         index, stored = witness
         ((_, fresh),) = self._run([index])
@@ -98,7 +94,7 @@ class StoredPoints:
             if not again.is_final:
                 fresh = again
             elif changed:
-                return self._set_aside(edition, members)
+                return self._set_aside(edition, indices)
             elif not _telling(fresh) - random:
                 warn(
                     "The verb gives other numbers at each call, so the stored points were reused "
@@ -107,15 +103,15 @@ class StoredPoints:
         self._trusted[edition] = fresh.is_final
         return fresh.is_final
 
-    def _set_aside(self, edition: str, members: list[int]) -> Literal[False]:
-        for index, _ in self._read(members, edition):
+    def _set_aside(self, edition: str, indices: Sequence[int]) -> Literal[False]:
+        for index, _ in self._read(indices, edition):
             self._store.move(self._key(index), self._stale / edition[:8])
         return False
 
-    def _witness(self, edition: str, members: list[int]) -> tuple[int, Point] | None:
+    def _witness(self, edition: str, indices: Sequence[int]) -> tuple[int, Point] | None:
         """From the middle, since the ends of a grid tend to be trivial or the most costly."""
-        middle, fallback = len(members) // 2, None
-        for index, point in self._read(members[middle:] + members[:middle], edition):
+        middle, fallback = len(indices) // 2, None
+        for index, point in self._read([*indices[middle:], *indices[:middle]], edition):
             if _telling(point):
                 return index, point
             fallback = fallback or ((index, point) if point.is_final else None)

@@ -41,7 +41,8 @@ class _Call:
         self.arguments = set(map(_argument, self.settings))
         tuned = record.get("details", {}).get("tuned") or ()
         self.tuned = {f"problem.{n}" if f"problem.{n}" in self.settings else n for n in tuned}
-        # The record holds where the search started, and the result what it found.
+        self.tuned |= {path for path, value in self.settings.items() if value == "tuned"}
+        # Only the result holds what the search found. An older record holds where it started.
         self.settings |= {path: self._found(path) for path in sorted(self.tuned)}
 
     def _found(self, path: str) -> str:
@@ -69,11 +70,12 @@ class _Call:
         varies = path in theory.tuned or isinstance(theory.settings.get(path), list)
         if not (varies and isinstance(own, int | float | list) and name in theory.result):
             return False
-        wanted, alpha = theory.result[name], self.result.get("alpha")
-        if alpha is None or wanted.dims != ("alpha",) or np.size(own) not in (1, alpha.size):
+        wanted = theory.result[name]
+        along = self.result.get(wanted.dims[0]) if wanted.ndim == 1 else None
+        if along is None or np.size(own) not in (1, along.size):
             return False
-        wanted = wanted.sortby("alpha")
-        expected = np.interp(alpha.values, wanted.alpha.values, wanted.values)
+        wanted = wanted.sortby(along.name)
+        expected = np.interp(along.values, wanted[along.name].values, wanted.values)
         # A simulation cannot take a best value of 0 or inf as it is.
         free = ~np.isfinite(expected) | (expected == 0) & (np.array(own) < _SAME_TUNING)
         return bool(np.all(free | np.isclose(own, expected, rtol=_SAME_TUNING, atol=0)))

@@ -158,7 +158,7 @@ def _limit_depth(panel: Axes) -> None:
     """An error that falls to nothing, up to rounding, must not flatten all the rest."""
     top = panel.dataLim.y1
     if panel.get_yscale() == "log" and panel.dataLim.minposy < 1e-14 * top:
-        panel.set_ylim(1e-14 * top, 3 * top)
+        panel.set_ylim(1e-11 * top, 3 * top)
 
 
 def _draw(
