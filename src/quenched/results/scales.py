@@ -1,5 +1,7 @@
 """Whether an axis of a figure is linear, logarithmic or a row of names."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axis import Axis
@@ -45,7 +47,7 @@ def name_ticks(axis: Axis, values: np.ndarray) -> None:
     every = -(-len(values) // _MOST_TICKS)
     texts = [shown(value) for value in values[::every]]
     crowded = axis.axis_name == "x" and sum(len(text) + 2 for text in texts) > 36  # type: ignore[attr-defined]
-    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(
-        range(0, len(values), every), texts, parse_math="$" not in "".join(texts), **slant
-    )  # type: ignore[arg-type]
+    style: dict[str, Any] = {"parse_math": "$" not in "".join(texts)}
+    if crowded:
+        style |= {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(range(0, len(values), every), texts, **style)
