@@ -16,6 +16,7 @@ RECORD = "quenched"
 
 _LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "label", "seed")
 _USUAL_ABSCISSAE = ("step", "iteration", "alpha", "n")
+_PRINTED_VARIABLES = 12
 _HEADLINES = ("m", "q", "test_error", "train_loss", "test_mse", "weight_mse", "free_entropy")
 
 
@@ -35,6 +36,11 @@ def with_record(
         **describe(arguments),
         "details": describe(details),
     }
+    if "test_error" in result and len(result.data_vars) > _PRINTED_VARIABLES:
+        # xarray prints only the first and the last few.
+        first = [f"{name}{end}" for name in _HEADLINES[:3] for end in ("", "_stderr")]
+        names = [*first, *result.data_vars, *result.coords]
+        result = result[[name for name in dict.fromkeys(names) if name in result]]
     result.attrs = {RECORD: json.dumps(record)}
     return result
 
