@@ -18,23 +18,25 @@ def committee(units, ridge):
     return problem, qn.optim.GD(0.2), 3, 100, start
 
 
-def theory(units, ridge, target=None):
+def theory(units, ridge):
     arguments = committee(units, ridge)
     # No update is made, so this only pays for the first compilation.
     qn.theory.training(*arguments[:3], 0, arguments[4], tolerance=1)
     results = []
-    took = seconds(lambda: results.append(qn.theory.training(*arguments)), 1, warm_up=bool(target))
+    took = seconds(lambda: results.append(qn.theory.training(*arguments)), 1, warm_up=False)
     (effort,) = record_of(results[0])["details"]["effort"]
-    report(f"{units} units, ridge {ridge}: {list(effort.values())}", took, "s", at_most=target)
+    report(f"{units} units, ridge {ridge}: {list(effort.values())}", took, "s")
+    return took
 
 
 def main():
-    print("In brackets: particles, moving sums, scrambles.")
-    for units in (1, 2, 4, 8):
-        theory(units, ridge=0.5, target=1 if units == 2 else None)
+    print("In brackets: particles, level of detail, scrambles.")
+    took = {units: theory(units, ridge=0.5) for units in (1, 2, 4, 6)}
+    report("six units against one", took[6] / took[1], "x", at_most=18)
     # Without a ridge the units specialise, which magnifies the noise of the particles.
-    theory(2, ridge=0, target=1)
+    report("two units, no ridge against ridge", theory(2, ridge=0) / took[2], "x", at_most=3)
     arguments = committee(2, ridge=0)
+
     error = float(qn.simulate.training(*arguments, d=1000, seeds=16).m_stderr.max())
     took = seconds(lambda: qn.simulate.training(*arguments, d=1000, seeds=16), 1, warm_up=False)
     report(f"  its simulation, 16 seeds at d=1000, to {error:.1g} on m", took, "s")

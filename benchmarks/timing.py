@@ -1,11 +1,21 @@
 """Clocks and one line format, shared by the benchmarks."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+
+FIRST_RELEASE = "8ac0f07"
+README_CURVE = (
+    "qn.theory.training(qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic), "
+    "qn.optim.SGD(0.2, 0.3), 2, 100, qn.Init(0.01))"
+)
+"""Its time under the first release is the unit of several benchmarks."""
 
 
 def seconds(function, repeats=5, warm_up=True):
@@ -20,16 +30,35 @@ def seconds(function, repeats=5, warm_up=True):
     return statistics.median(times)
 
 
-def fresh_process(code):
+def fresh_process(code, **environment):
     """Wall seconds, peak bytes and printed lines of `code` in a new Python."""
     # VmHWM belongs to this process alone, whereas ru_maxrss inherits the parent's peak.
     peak = "print(next(l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l))"
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-c", f"{code}\n{peak}"], check=True, stdout=subprocess.PIPE, text=True
+        [sys.executable, "-c", f"{code}\n{peak}"],
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
     )
     *lines, kibibytes = done.stdout.splitlines()
     return time.perf_counter() - start, 1024 * int(kibibytes), lines
+
+
+def released(code):
+    """The printed lines of `code` under the first release, which is taken from git's history."""
+    root = Path(__file__).parent.parent
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=root)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        return fresh_process(code, PYTHONPATH=os.pathsep.join([f"{folder}/src", str(root)]))[2]
+
+
+def released_seconds(call):
+    """`seconds` of a call under the first release."""
+    setup = "import quenched as qn\nfrom benchmarks.timing import seconds"
+    return float(released(f"{setup}\nprint(seconds(lambda: {call}))")[-1])
 
 
 def report(name, value, unit="", at_most=None, at_least=None):

@@ -38,7 +38,8 @@ def test_a_later_process_neither_compiles_nor_traces(cache):
     code = (
         "import jax, quenched as qn\n"
         "events = []\n"
-        "jax.monitoring.register_event_duration_secs_listener(lambda e, *_, **__: events.append(e))\n"
+        "listen = jax.monitoring.register_event_duration_secs_listener\n"
+        "listen(lambda e, *_, **__: events.append(e))\n"
         "problem = qn.Problem(qn.data.TwoClusters({0}), qn.losses.logistic, ridge={0})\n"
         "curve = qn.theory.training(problem, qn.optim.SGD(0.2, 0.3), 2, 1, tolerance=0.1)\n"
         "print(float(curve.m[1]), sum('mlir' in e or 'backend_compile' in e for e in events))\n"

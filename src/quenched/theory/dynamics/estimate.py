@@ -44,10 +44,9 @@ class Effort(NamedTuple):
     def particles(self) -> int:
         return self.tiles * TILE
 
-    @property
-    def group(self) -> int:
+    def group(self, process: Process) -> int:
         """How many samples are computed together, which shares the cost of Python."""
-        return max(40 // (self.tiles + self.part), 1)
+        return max(min(40 // (self.tiles + self.part), int(2e8 / self._bytes_each(process))), 1)
 
     def work(self, process: Process) -> float:
         """The cost of a sample, in products of one particle with one axis."""
@@ -56,13 +55,16 @@ class Effort(NamedTuple):
 
     def bytes(self, process: Process) -> float:
         """The memory of a group."""
+        return self.group(process) * self._bytes_each(process)
+
+    def _bytes_each(self, process: Process) -> float:
         (rows, axes, particles), training = self._sizes(process), process.training
         spaces = 1 if training.problem.data.isotropic or not process.linear else 30
         frame, each_step = 16 * axes * spaces, 400 * rows * (rows + 3)
         if len(training.waiting_steps):
             each_step += 2 * rows * (frame if process.linear else 2 * particles)
         held = 6 * particles * (axes + 20 * rows) + 4 * frame * axes
-        return float(self.group * (held + each_step * training.steps))
+        return float(held + each_step * training.steps)
 
     def _sizes(self, process: Process) -> tuple[int, int, int]:
         training = process.training
@@ -135,7 +137,7 @@ class Estimate:
 
     def _add(self, new: range, checks: range) -> None:
         level = self.effort.level
-        size = min(self.effort.group, max(-(-(len(new) + len(checks)) // 2), 3))
+        size = min(self.effort.group(self.process), max(-(-(len(new) + len(checks)) // 2), 3))
         if not checks and len(new) * self.effort.tiles <= 24 and self.process.noiseless:
             # Python's share of so light a step is too large for a second thread to help.
             size = len(new)
