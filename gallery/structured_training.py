@@ -36,9 +36,7 @@ spectrum = qn.data.Spectrum([1, 0.02], [0.8, 0.2], [0.5, 0.5])
 data = qn.data.Teacher(qn.links.linear, spectrum=spectrum)
 sgd = {"reshuffled SGD": qn.optim.SGD(0.3, 0.5, batches="reshuffled")}
 problem = qn.Problem(data, qn.losses.square)
-draw(
-    epochs, "Double descent over epochs", problem, sgd, 1.3, 600, qn.Init(0), d=400
-)
+draw(epochs, "Double descent over epochs", problem, sgd, 1.3, 600, qn.Init(0), d=400)
 epochs.set_xscale("symlog")
 epochs.set_xlim(left=0)
 save(__file__)

@@ -16,7 +16,7 @@ from quenched.support.checks import Floats
 from quenched.theory.dynamics.particles import Draws, tiled
 from quenched.theory.dynamics.process import TILE, Process, Tiling
 
-_TILES_PER_CALL = 20
+_TILES_PER_CALL = 30
 
 
 class Pull(NamedTuple):
