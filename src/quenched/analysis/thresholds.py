@@ -1,13 +1,19 @@
-"""The sample complexities α = n/d at which learning changes in kind. `inf` means there is none."""
+"""Where learning changes in kind: values of α = n/d, with `inf` for none, and the largest rate."""
 
+from typing import Any
+
+from quenched.model.kernel_task import check_task
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
 from quenched.support.errors import UnsupportedError
+from quenched.tasks.least_squares import check_method
+from quenched.tasks.spectra import Population
+from quenched.tasks.stability import stable_rate
 from quenched.theory.inference.solver import Stage
 from quenched.theory.inference.solvers import solver_of
 from quenched.theory.statics.separability import separability
 
-__all__ = ["algorithmic", "hierarchy", "information", "separability", "weak_recovery"]
+__all__ = ["algorithmic", "hierarchy", "information", "learning_rate", "separability", "weak_recovery"]
 
 
 @float64
@@ -51,3 +57,33 @@ def _transition(data: Data, verb: str) -> tuple[float, float]:
         f"{verb} needs one order parameter: a link of one direction, argmax, or clusters. "
         "For this link use thresholds.hierarchy, or compare the branches of theory.bayes."
     )
+
+
+@float64
+def learning_rate(
+    kernel: Any, batch_size: int = 1, n: int | None = None, momentum: float = 0.0
+) -> float:
+    """The largest constant rate η at which the mean error of `theory.least_squares` stays finite.
+
+    For fresh batches of B samples, eigenvalues s and no momentum, it solves
+    Σ ηs/(2B − (B + 1)·ηs) = 1. For full batches it is 2(1 + momentum) over the top eigenvalue of
+    XᵀX/n.
+
+    Parameters
+    ----------
+    kernel, batch_size, n, momentum
+        As in `theory.least_squares`.
+
+    Returns
+    -------
+    float
+        Exact for fresh batches. With `n` it is that of a typical training set, whose own top
+        eigenvalue scatters by up to √(2/n) of itself.
+
+    Examples
+    --------
+    >>> round(qn.thresholds.learning_rate([k**-1.5 for k in range(1, 2001)]), 3)
+    0.526
+    """
+    method = check_method(kernel, batch_size, n, momentum)
+    return stable_rate(Population.of(check_task(kernel, [0.0], method.n or 1, 0, 0)), method)

@@ -1,7 +1,7 @@
-"""Kernels for `kernel_ridge`. A plain list of eigenvalues is a kernel too."""
+"""Kernels for `kernel_ridge` and `least_squares`. A plain list of eigenvalues is a kernel too."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,11 @@ from quenched.model.noun import Noun
 from quenched.numerics.functions import Shapes, stage_scalar
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.support.errors import UnsupportedError
 
-__all__ = ["DotProduct", "Eigenspaces", "PowerLaw"]
+__all__ = ["DotProduct", "Eigenspaces", "PowerLaw", "from_data"]
+
+MAX_RANK = 10_000
 
 
 class Eigenspaces(Noun):
@@ -58,3 +61,87 @@ class DotProduct(Noun):
 
     def _signatures(self) -> dict[str, Shapes]:
         return {"profile": ((),)}
+
+
+class Regression(NamedTuple):
+    """A linear regression problem, in the arguments of `least_squares` and `kernel_ridge`."""
+
+    kernel: Floats
+    target: Floats
+    noise_variance: float
+
+
+def from_data(X: Any, y: Any) -> Regression:
+    """The regression of `y` on the columns of `X`, with the centred rows as the population.
+
+    With the means taken from both, and XᵀX/rows = Σ s·uuᵀ, the target's power in a mode is
+    (uᵀXᵀy/rows)²/s. Nothing is rescaled, so rates are in the units of `X`. With few rows for
+    each column, part of the noise counts as target: the result describes this very table.
+
+    Parameters
+    ----------
+    X
+        An array or a DataFrame of numbers, a row for each sample. The rows or the columns must
+        number at most 10,000.
+    y
+        One number for each row.
+
+    Returns
+    -------
+    kernel, target, noise_variance
+        A named tuple of the positive eigenvalues s, largest first; the power in each; and the mean
+        squared residual of the best linear fit.
+
+    Examples
+    --------
+    >>> table = qn.kernels.from_data([[2, 0], [-2, 0], [0, 1], [0, -1]], [2, -2, 0, 0])
+    >>> table.kernel.round(6).tolist(), table.target.round(6).tolist()
+    ([2.0, 0.5], [2.0, 0.0])
+    """
+    if np.ndim(X) != 2 or len(X) < 2 or not np.size(X):
+        raise ValueError(
+            f"X must be a table of two rows or more, got shape {np.shape(X)}. "
+            "Flatten each sample, as with X.reshape(len(X), -1)."
+        )
+    rows, columns = np.shape(X)
+    if np.shape(y) not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must hold one number for each of {rows:,} rows, got {np.shape(y)}.")
+    if min(rows, columns) > MAX_RANK:
+        raise UnsupportedError(
+            f"X must have at most {MAX_RANK:,} rows or at most {MAX_RANK:,} columns (the limit), "
+            f"got {rows:,} by {columns:,}."
+        )
+    checks.memory(48.0 * rows * columns, "The spectrum of X", "Use fewer rows.")
+    inputs, labels = _centred("X", X), _centred("y", y)[:, 0]
+    axes, sizes, _ = np.linalg.svd(inputs, full_matrices=False)
+    kept = sizes > sizes[0] * max(rows, columns) * np.finfo(float).eps
+    if not kept.any():
+        raise ValueError("Every column of X is constant, so there is nothing to learn from.")
+    parts = (labels @ axes) * kept
+    noise = np.mean((labels - axes @ parts) ** 2)
+    return Regression(sizes[kept] ** 2 / rows, parts[kept] ** 2 / rows, float(noise))
+
+
+def _centred(name: str, table: Any) -> Floats:
+    import pandas as pd
+
+    frame = pd.DataFrame(table).infer_objects()
+    for column, kind in frame.dtypes.items():
+        if kind.kind not in "biuf" and frame[column].notna().all():
+            raise TypeError(
+                f"{name} must hold numbers, but its column {column!r} holds {kind}. "
+                "Encode it first, as with pandas.get_dummies."
+            )
+    bad = frame.isna().to_numpy()
+    if not bad.any():
+        values = frame.to_numpy(float)
+        bad = np.isinf(values)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        raise ValueError(
+            f"{name} has {bad.sum():,} missing or infinite values, the first in row {row} (from 0) "
+            f"of column {frame.columns[column]!r}. Drop those rows, or fill them in."
+        )
+    # Taking a row away first leaves a constant column at exactly zero.
+    values = values - values[0]
+    return np.asarray(values - values.mean(axis=0))

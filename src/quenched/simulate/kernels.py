@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from quenched.model.kernels import DotProduct, PowerLaw
+from quenched.model.kernels import DotProduct, Eigenspaces, PowerLaw
 from quenched.numerics import harmonics
 from quenched.numerics.functions import Staged, evaluate, stage_scalar
 from quenched.numerics.precision import float64
@@ -61,7 +61,7 @@ def kernel_ridge(
     d = _dimension(task, d, largest)
     needed = 8 * (6 * largest * (largest + _TEST_POINTS) + 3 * (largest + _TEST_POINTS) * d)
     checks.memory(needed, f"n={largest:,} with d={d:,}", "Lower n, or use fewer modes.")
-    sampler, unreachable = _sampler(task, d)
+    sampler, unreachable = sampler_of(task, d)
 
     values = np.empty((len(_NAMES), task.n.size, seeds))
     with progress("kernel ridge", task.n.size * seeds) as advance:
@@ -91,6 +91,10 @@ def _dimension(task: Task, d: int | None, largest: int) -> int:
     kernel = task.kernel
     if isinstance(kernel, PowerLaw):
         return 10 * max(largest, 10) if d is None else checks.integer("d", d, at_least=2 * largest)
+    return own_dimension(kernel, d)
+
+
+def own_dimension(kernel: DotProduct | Eigenspaces, d: int | None) -> int:
     own = kernel.d if isinstance(kernel, DotProduct) else int(kernel.multiplicities.sum())
     if d is not None and d != own:
         raise ValueError(f"This kernel fixes d={own:,}, got d={d!r}. Leave d out.")
@@ -100,7 +104,7 @@ def _dimension(task: Task, d: int | None, largest: int) -> int:
 Sampler = Callable[[np.random.Generator], Callable[[int], Design]]
 
 
-def _sampler(task: Task, d: int) -> tuple[Sampler, float]:
+def sampler_of(task: Task, d: int) -> tuple[Sampler, float]:
     """How to draw training sets that share their probes, and the error that no probe sees."""
     if not isinstance(task.kernel, DotProduct):
         modes = listed_modes(task.kernel, task.target, d)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy.optimize import brentq
-from scipy.special import zeta
 
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.panels import panel_rule
@@ -14,6 +13,7 @@ from quenched.results.curves import curve
 from quenched.results.dataset import with_record
 from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
+from quenched.tasks.spectra import all_modes
 
 _NAMES = (
     "test_mse",
@@ -24,8 +24,6 @@ _NAMES = (
     "effective_ridge",
     "exponent",
 )
-_EXPLICIT_MODES = 2000
-_LAST_MODE = 1e22
 
 
 @float64
@@ -53,7 +51,7 @@ def kernel_ridge(
         −d ln(test_mse − noise_variance)/d ln n at a fixed ridge.
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
-    modes = _modes(task)
+    modes = all_modes(task)
 
     def solve(index: int) -> dict[str, Any]:
         found = _solve(modes, task.n.flat[index], task.ridge.flat[index], task.noise_variance)
@@ -63,35 +61,6 @@ def kernel_ridge(
     arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
     arguments["noise_variance"] = task.noise_variance
     return with_record(result, "theory", "kernel_ridge", arguments)
-
-
-def _modes(task: Task) -> Modes:
-    kernel, target = task.kernel, task.target
-    if isinstance(kernel, DotProduct):
-        assert not isinstance(target, PowerLaw)
-        modes = harmonic_modes(kernel, target)
-        limit = modes.multiplicities.sum() / 10
-        if task.n.max() > limit:
-            raise UnsupportedError(f"At d={kernel.d}, n must be at most {limit:,.0f} (the limit).")
-        return modes
-    modes = listed_modes(kernel, target, _EXPLICIT_MODES)
-    if not isinstance(kernel, PowerLaw):
-        return modes
-    # The sum over the later modes is an integral over ln k, by the midpoint rule read backwards.
-    first, last = np.log([len(modes.eigenvalues) + 0.5, _LAST_MODE])
-    log_ranks, weights = panel_rule(np.linspace(first, last, 200), 8)
-    ranks = np.exp(log_ranks)
-    counts = ranks * weights
-    powers, target_tail = np.zeros_like(ranks), 0.0
-    if isinstance(target, PowerLaw):
-        powers, target_tail = counts * ranks**-target.exponent, zeta(target.exponent, _LAST_MODE)
-    return Modes(
-        np.append(modes.eigenvalues, ranks**-kernel.exponent),
-        np.append(modes.multiplicities, counts),
-        np.append(modes.powers, powers),
-        zeta(kernel.exponent, _LAST_MODE),
-        target_tail,
-    )
 
 
 def _solve(modes: Modes, n: float, ridge: float, noise: float) -> tuple[Any, ...]:

@@ -1,0 +1,1 @@
+"""SGD on the square loss at finite sizes, on real samples."""
