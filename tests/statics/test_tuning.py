@@ -1,4 +1,5 @@
 import functools
+import json
 
 import jax.numpy as jnp
 import numpy as np
@@ -69,3 +70,43 @@ def test_no_neighbour_of_the_optimum_is_better(problem, names, alpha):
 def test_an_unknown_parameter_suggests_the_nearest():
     with pytest.raises(ValueError, match=r"Did you mean 'loss\.delta'"):
         qn.tune(Problem(OUTLIERS, losses.huber(1.0)), "loss.detla", 2)
+
+
+def weighted_square(output, label, weight):
+    return jnp.where(label > 0, weight, 1) * (output - label) ** 2
+
+
+def test_a_class_weight_tuned_for_the_balanced_error_serves_the_minority():
+    loss = functools.partial(weighted_square, weight=1.0)
+    problem = Problem(TwoClusters(1.0, 0.1), loss, ridge=1, bias=True)
+    plain = qn.tune(problem, "loss.weight", 3)
+    balanced = qn.tune(problem, "loss.weight", 3, lambda result: result.class_error.mean())
+    assert plain.class_error.sel(label=1) > 0.5
+    assert balanced.class_error.sel(label=1) < 0.5
+    assert balanced.class_error.mean() < plain.class_error.mean()
+    assert json.loads(balanced.attrs["quenched"])["problem"]["loss"]["weight"] == "tuned"
+
+
+def test_an_objective_may_be_another_quantity_or_negative():
+    problem = Problem(Teacher(links.linear, noise=noise.Gaussian(0.3)), losses.square)
+    assert qn.tune(problem, "ridge", 2, objective="train_loss").ridge == 0
+    best = qn.tune(problem, "ridge", 2, objective=lambda result: -1 / result.test_mse)
+    assert_allclose(best.ridge, 0.3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("objective", "message"), [("test_los", "Did you mean 'test_loss'"), ("class_error", "one number")]
+)
+def test_a_bad_objective_is_named(objective, message):
+    with pytest.raises(ValueError, match=message):
+        qn.tune(Problem(TwoClusters(1.0), losses.square), "ridge", 2, objective)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e9])
+def test_the_best_kernel_ridge_is_that_of_the_bayesian_prior(scale):
+    powers = np.arange(1.0, 301) ** -1.5
+    arguments = {"kernel": scale * powers, "target": powers, "n": [30, 3000], "noise_variance": 0.2}
+    best = qn.tune(qn.theory.kernel_ridge, "ridge", **arguments)
+    assert_allclose(best.ridge, 0.2 * scale, rtol=1e-3)
+    assert_allclose(qn.theory.kernel_ridge(ridge=best.ridge, **arguments).test_mse, best.test_mse)
+    assert json.loads(best.attrs["quenched"])["ridge"] == "tuned"

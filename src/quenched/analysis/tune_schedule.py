@@ -25,6 +25,8 @@ from quenched.theory.quadratic.gradient import QUANTITIES, FinalError
 MAX_KNOTS = 256
 _SEARCH_TOLERANCE = 0.1
 """So loose that every trial spends the same, least effort, and so sees the same random numbers."""
+_REFINEMENT = 3
+"""High rates can make the verb's default tolerance cost far more than the whole search."""
 
 
 @float64
@@ -50,7 +52,8 @@ def tune_schedule(
     knots
         Up to 256; they crowd towards the ends of the run. One knot is the best constant rate.
     **arguments
-        Those of the verb, by name. The rate among them is where the search starts.
+        Those of the verb, by name. The rate among them is where the search starts. Unless you
+        give a `tolerance`, the fresh solve is content with a third of a rough one's standard error.
 
     Returns
     -------
@@ -72,6 +75,7 @@ def tune_schedule(
     read = reader(objective)
     count = checks.integer("knots", knots, at_least=1, at_most=MAX_KNOTS)
     bound = inspect.signature(verb).bind(**arguments)
+    settles_tolerance = "tolerance" not in arguments
     bound.apply_defaults()
     arguments = dict(bound.arguments)
     exact, axis = verb is theory.least_squares, "alpha" if verb is theory.online else "step"
@@ -114,6 +118,9 @@ def tune_schedule(
             rates = min(found, key=value)
         else:
             rates = schedule_search.by_values(value, start)
+        if settles_tolerance and not exact:
+            affordable = _largest_stderr(solve(rates, trial)) / _REFINEMENT
+            arguments["tolerance"] = min(max(arguments["tolerance"], affordable), _SEARCH_TOLERANCE)
     result = solve(rates, arguments)
     result["learning_rate"] = result[axis].dims, np.interp(result[axis], times, rates)
     path = "learning_rate" if exact else "optimizer.learning_rate"
@@ -138,6 +145,13 @@ def _sampled_trial(
             raise ValueError(f"alpha must be a single number. {hint}")
     clock = float if axis == "alpha" else int
     return end, lambda times: tabulate("learning_rate", schedule, times.astype(clock)), trial
+
+
+def _largest_stderr(result: xr.Dataset) -> float:
+    """As a verb's `tolerance` counts it."""
+    names = [name for name in ("m", "q", "test_error", "train_error") if f"{name}_stderr" in result]
+    shares = [result[f"{name}_stderr"] / np.maximum(1, abs(result[name])) for name in names]
+    return max(float(share.fillna(0).max()) for share in shares)
 
 
 def _knots(count: int, end: float, whole: bool) -> Floats:

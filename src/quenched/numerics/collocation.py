@@ -24,10 +24,10 @@ class Block(NamedTuple):
     to_series: Floats
     """From the values to the coefficients of Chebyshev's polynomials."""
 
-    def interpolation(self, offsets: Floats) -> Floats:
-        """From the values to those at `offsets` from the start."""
+    def at(self, offsets: Floats, values: Floats) -> Floats:
+        """The polynomial through `values`, at `offsets` from the start."""
         places = 2 * offsets / self.stages[-1] - 1
-        return np.asarray(chebyshev.chebvander(places, len(self.stages)) @ self.to_series)
+        return np.asarray(chebyshev.chebvander(places, len(self.stages)) @ (self.to_series @ values))
 
 
 @functools.lru_cache(maxsize=512)

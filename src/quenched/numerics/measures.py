@@ -6,7 +6,9 @@ import numpy as np
 
 from quenched.support.checks import Floats
 
-_ORDER = 8
+_ORDER = 10
+_PIECE = 2**14
+"""Atoms are condensed this many at a time, which fit in the cache."""
 
 
 def condense(points: Floats, weights: Floats, edges: Floats) -> tuple[Floats, Floats]:
@@ -23,6 +25,9 @@ def condense(points: Floats, weights: Floats, edges: Floats) -> tuple[Floats, Fl
 
 def _gauss(points: Floats, weights: Floats) -> Floats:
     """Nodes above weights, from the Jacobi matrix that Lanczos's recurrence builds."""
+    if len(points) > _PIECE:
+        pieces = [np.s_[k : k + _PIECE] for k in range(0, len(points), _PIECE)]
+        return _gauss(*np.hstack([_gauss(points[piece], weights[piece]) for piece in pieces]))
     low, width, mass = points[0], points[-1] - points[0], weights.sum()
     if len(points) <= _ORDER:
         return np.array([points, weights])

@@ -162,5 +162,5 @@ def _brief(value: Any) -> Any:
     if np.ndim(listed) == 0 or np.shape(listed)[-1] <= _LONGEST_RECORDED:
         return value
     numbers = np.ascontiguousarray(listed, float)
-    fingerprint = hashlib.sha256(numbers.data).hexdigest()[:16]
+    fingerprint = hashlib.blake2b(numbers.data, digest_size=8).hexdigest()
     return {"length": numbers.shape[-1], "fingerprint": fingerprint}

@@ -20,7 +20,7 @@ from quenched.tasks.spectra import Population, Sample
 
 def stable_rate(population: Population, method: Method) -> float:
     top = population.eigenvalues[-1]
-    octaves = top * 0.5 ** np.arange(1, 60)
+    octaves = top * 0.25 ** np.arange(1, 30)
     population = population._replace(powers=0 * population.powers).condensed(octaves)
     if method.n is None:
         load = _fresh_load(population, method)

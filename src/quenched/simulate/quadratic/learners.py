@@ -55,34 +55,37 @@ def fresh_features(modes: Modes, run: Run, rngs: Generators) -> Learner:
 
 
 def reused_features(modes: Modes, run: Run, rngs: Generators) -> Learner:
-    """The modes that are not drawn give each sample a feature of its own, with their trace."""
+    """Whitened too. The modes that are not drawn give each sample a feature of its own.
+
+    The rows are in single precision. They meet only the error, so rounding shrinks along with it.
+    """
     eigenvalues, truth = _features(modes)
     floor, n = modes.target_tail + run.task.noise_variance, run.method.n or 0
-    d, own = len(truth), modes.kernel_tail**0.5
-    rows = np.empty((len(rngs), n, d))
+    d, tail, batch = len(truth), modes.kernel_tail, run.method.batch_size
+    rows = np.empty((len(rngs), n, d), np.float32)
     for rng, part in zip(rngs, rows, strict=True):
-        rng.standard_normal(out=part)
-    labels = rows @ truth + floor**0.5 * np.array([rng.standard_normal(n) for rng in rngs])
-    rows *= (roots := np.sqrt(eigenvalues))
-    batches, batch = _batches(run.method, rngs), run.method.batch_size
+        rng.standard_normal(dtype=np.float32, out=part)
+    noise = floor**0.5 * np.array([rng.standard_normal(n) for rng in rngs])
+    batches = _batches(run.method, rngs)
 
     def gradient(weights: Floats) -> Floats:
         chosen = next(batches)
-        part = rows[chosen]
-        residuals = (part @ weights[:, :d, None])[..., 0] - labels[chosen]
-        if not own:
-            return np.asarray(((residuals / batch)[:, None] @ part)[:, 0])
-        residuals = (residuals + own * weights[:, d:][chosen]) / batch
+        part, error = rows[chosen], (weights[:, :d] - truth).astype(np.float32)
+        own = weights[:, d:][chosen] if tail else 0
+        residuals = ((part @ error[..., None])[..., 0] + own - noise[chosen]) / batch
+        shared = eigenvalues * (residuals.astype(np.float32)[:, None] @ part)[:, 0]
+        if not tail:
+            return np.asarray(shared)
         whole = np.zeros_like(weights)
-        whole[:, :d], whole[:, d:][chosen] = (residuals[:, None] @ part)[:, 0], own * residuals
+        whole[:, :d], whole[:, d:][chosen] = shared, tail * residuals
         return whole
 
     def errors(weights: Floats) -> list[Floats]:
-        outputs = weights[..., :d] @ rows.mT + (own * weights[..., d:] if own else 0)
-        test = _squares(roots * weights[..., :d] - truth) + floor
-        return [test, _squares(outputs - labels[:, None]) / n]
+        error = weights[..., :d] - truth
+        outputs = error.astype(np.float32) @ rows.mT + (weights[..., d:] if tail else 0)
+        return [_squares(error) + floor, _squares(outputs - noise[:, None]) / n]
 
-    return Learner(d + n * bool(own), gradient, errors)
+    return Learner(d + n * bool(tail), gradient, errors)
 
 
 def on_sphere(sampler: Sampler, run: Run, rngs: Generators) -> Learner:

@@ -18,7 +18,7 @@ _BLOW_UP = 1e6
 _MAX_SINGLE_STEPS = 10**7
 _ORDER = 10
 _SHORTEST_LEAP = 64
-_COMPILED_WALK = 512
+_WALK = 512
 _WORTH_COMPILING = 4096
 _PROBES = np.linspace(0, 1, 24)[1:-1]
 
@@ -39,21 +39,24 @@ class Integration:
         """(step, 2): the test and training errors at ascending `steps`."""
         found = np.empty((len(steps), 2))
         found[steps == 0] = self._latest
-        end, length, pause = int(steps[-1]), 0, _SHORTEST_LEAP
+        end, length, pause, retry_at = int(steps[-1]), _SHORTEST_LEAP, 32, _SHORTEST_LEAP
         while self.now < end:
-            before, length = self.now, min(length, end - self.now)
-            walking = length < _SHORTEST_LEAP
-            span = min(pause, end - before) if walking else length
+            before = self.now
+            walking = before < retry_at or end - before < _SHORTEST_LEAP
+            span = min(min(max(retry_at - before, 64), _WALK) if walking else length, end - before)
             wanted = slice(*np.searchsorted(steps, [before, before + span], side="right"))
             if walking:
                 found[wanted] = self._walk(span, steps[wanted] - before)
-                length, pause = _SHORTEST_LEAP, min(2 * pause, _COMPILED_WALK)
             else:
                 values, excess = self._leap(span, steps[wanted] - before)
-                length = int(span * np.clip(0.85 * max(excess, 1e-9) ** (-1 / _ORDER), 0.3, 3))
+                factor = np.clip(0.85 * max(excess, 1e-9) ** (-1 / _ORDER), 0.3, 3)
+                length = max(int(span * factor), _SHORTEST_LEAP)
                 if values is not None:
-                    found[wanted], pause = values, _SHORTEST_LEAP
-                    length = max(length, _SHORTEST_LEAP)
+                    found[wanted], pause = values, 32
+                elif span == _SHORTEST_LEAP:
+                    # The longer it stays rough, the less often a leap is tried.
+                    pause = min(2 * pause, 8 * _WALK)
+                    retry_at = before + pause
             advance(self.now - before)
         final = self._latest[1] + self.system.floor
         if self.rates.peak > self.limit and not final <= self.initial * (1 + 1e-6):
@@ -62,8 +65,8 @@ class Integration:
 
     def _walk(self, count: int, offsets: np.ndarray) -> Any:
         self._walked += count
-        rates = self.rates(self.now + np.arange(float(_COMPILED_WALK)))
-        if count == _COMPILED_WALK and self._walked > _WORTH_COMPILING:
+        rates = self.rates(self.now + np.arange(float(_WALK)))
+        if count == _WALK and self._walked > _WORTH_COMPILING:
             self._refuse_endless_walk()
             self.state, lefts, spreads = _walk_compiled(self.system, self.state, rates)
         else:
@@ -77,8 +80,10 @@ class Integration:
             if (blown := ~(abs(train) <= _BLOW_UP * self.initial)).any():
                 self._diverge(self.now + int(blown.argmax()) + 1)
         self.now += count
-        self._latest = errors(self.system, lefts[-1], spreads[-1])
-        return errors(self.system, lefts[offsets - 1], spreads[offsets - 1])
+        rows = np.append(offsets, count) - 1
+        values = errors(self.system, lefts[rows], spreads[rows])
+        self._latest = values[-1]
+        return values[:-1]
 
     def _diverge(self, step: int) -> NoReturn:
         error = DivergenceError(
@@ -113,7 +118,7 @@ class Integration:
         if excess > 1:
             return None, excess
         self.state, self.now, self._latest = after, self.now + length, latest
-        return rule.interpolation(offsets) @ values, excess
+        return rule.at(offsets, values), excess
 
     def _smooth_rates(self, rule: Block) -> Floats | None:
         """The rates at the stages, if they are stable and foretell every other known rate."""
@@ -122,7 +127,7 @@ class Integration:
         known = slice(*np.searchsorted(self.rates.steps, self.now + np.array([0, offsets[_ORDER]])))
         offsets = np.append(offsets, self.rates.steps[known] - self.now)
         rates = np.append(rates, self.rates.values[known])
-        misfit = abs(rule.interpolation(offsets) @ rates[: _ORDER + 1] - rates).max()
+        misfit = abs(rule.at(offsets, rates[: _ORDER + 1]) - rates).max()
         smooth = misfit <= self.tolerance * max(rates.max(), 1e-4 * self.rates.peak)
         # A leap damps whatever is fast, and so would hide a mode that grows.
         return rates[1 : _ORDER + 1] if smooth and rates.max() <= self.limit else None

@@ -17,7 +17,8 @@ from quenched.theory.quadratic.integration import Integration
 from quenched.theory.quadratic.recursion import System, system_of
 
 _LONG_RUN = 10**6
-_TOLERANCE, _LONG_TOLERANCE, _ROUGH_TOLERANCE = 1e-9, 1e-6, 1e-5
+_FRESH_TOLERANCE, _REUSED_TOLERANCE, _LONG_TOLERANCE, _ROUGH_TOLERANCE = 3e-8, 1e-9, 1e-6, 1e-5
+"""Of a leap's last coefficients, which overstate its error some tenfold or more."""
 _ROUNDING = 1e-12
 
 
@@ -97,13 +98,15 @@ def least_squares(
 def _curves(run: Run, population: Population, limit: float) -> dict[str, Floats]:
     method, rates, times = run.method, run.rates, run.steps
     system = system_of(population, method, rates.peak, rates.total)
-    tolerance = _TOLERANCE if rates.length <= _LONG_RUN else _LONG_TOLERANCE
+    tolerance = _FRESH_TOLERANCE if method.n is None else _REUSED_TOLERANCE
+    tolerance = tolerance if rates.length <= _LONG_RUN else _LONG_TOLERANCE
     runs = 1 if method.n is None else 2 + bool(method.scatter)
     with progress("Solving", runs * rates.length) as advance:
 
         def follow(system: System, steps: np.ndarray, tolerance: float) -> Floats:
             distinct, places = np.unique(steps, return_inverse=True)
-            return Integration(system, rates, limit, tolerance).curves(distinct, advance)[places]
+            found = Integration(system, rates, limit, tolerance).curves(distinct, advance)
+            return found.take(places, axis=0)
 
         if method.n is None:
             return {"test_mse": follow(system, times, tolerance)[:, 0]}

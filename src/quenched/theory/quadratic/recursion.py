@@ -15,6 +15,9 @@ from quenched.tasks.spectra import Population, Sample
 from quenched.theory.quadratic import contour
 from quenched.theory.quadratic.resolution import Resolution
 
+_FED = np.array([[1.0], [0.0]])
+"""Which of the two spreads the training error feeds."""
+
 
 class System(NamedTuple):
     """Nodes that stand for the eigenvalues, and the weights that sum them into errors."""
@@ -31,7 +34,8 @@ class System(NamedTuple):
     """What both errors hold beyond these sums."""
     momentum: float
     weight_decay: float
-    scatter: float
+    scatter: float | None
+    """None for full batches, whose spreads stay zero and are left alone."""
     own_share: float
 
 
@@ -58,14 +62,15 @@ def system_of(
         # The limit of many samples, in which no one mode matters.
         floor, own_share = 0.0, 0.0
     train, test = (np.array([nodes * each, nodes**2 * labels]) for each in (traces, inputs))
-    numbers = method.momentum, method.weight_decay, method.scatter, own_share
+    numbers = method.momentum, method.weight_decay, method.scatter or None, own_share
     return System(nodes, labels, train, test, pairs, floor, *numbers)
 
 
 def start(system: System) -> State:
     """Zero weights, at rest."""
-    moments, zeros = (2, 3) if system.momentum else (1, 1), np.zeros_like(system.nodes)
-    return State(np.array([zeros + 1, zeros][: moments[0]]), np.tile(zeros, (moments[1], 2, 1)))
+    zeros = np.zeros_like(system.nodes)
+    mean = np.array([zeros + 1, zeros] if system.momentum else [zeros + 1])
+    return State(mean, np.tile(zeros, (3 if system.momentum and system.scatter else 1, 2, 1)))
 
 
 def train_error(system: System, left: Any, spread: Any) -> Any:
@@ -86,12 +91,12 @@ def errors(system: System, left: Any, spread: Any) -> Any:
 def step(system: System, state: State, rate: Any) -> State:
     """One update."""
     xp, (mean, spread) = state.mean.__array_namespace__(), state
-    error = train_error(system, mean[0], spread[0]) + system.floor
-    feed = xp.array([error + 0 * mean[0], system.own_share * mean[0] ** 2])
-    return State(
-        mean + xp.array(_mean_change(system, mean, rate, rate * system.weight_decay)),
-        spread + xp.array(_spread_change(system, spread, rate, feed)),
-    )
+    if system.scatter is not None:
+        error = train_error(system, mean[0], spread[0]) + system.floor
+        feed = _FED * error + (1 - _FED) * system.own_share * mean[0] ** 2
+        spread = spread + xp.array(_spread_change(system, spread, rate, feed))
+    change = _mean_change(system, mean, rate, rate * system.weight_decay)
+    return State(mean + xp.array(change), spread)
 
 
 def leap(system: System, state: State, rates: Any, difference: Any) -> tuple[State, State]:
@@ -103,7 +108,8 @@ def leap(system: System, state: State, rates: Any, difference: Any) -> tuple[Sta
         """x with difference·x − changes·x = sides, as (stage, moment, node, side)."""
         size, blocks = len(changes), xp.asarray(changes).transpose(3, 2, 1, 0)
         own = blocks[:, :, :, None, :] * xp.eye(stages)[:, None, :, None]
-        matrix = xp.kron(difference, xp.eye(size)) - own.reshape(-1, stages * size, stages * size)
+        shared = difference[:, None, :, None] * xp.eye(size)[:, None]
+        matrix = (shared - own).reshape(-1, stages * size, stages * size)
         sides = sides.reshape(stages * size, *sides.shape[2:]).transpose(1, 0, 2)
         solved = xp.linalg.solve(matrix, sides)
         return solved.transpose(1, 0, 2).reshape(stages, size, *solved.shape[::2])
@@ -111,6 +117,9 @@ def leap(system: System, state: State, rates: Any, difference: Any) -> tuple[Sta
     changes = [_mean_change(system, unit, column, 0) for unit in np.eye(len(state.mean))]
     pushes = held * state.mean + column[:, None] * system.weight_decay
     means = solve(changes, pushes[..., None])[..., 0]
+    if system.scatter is None:
+        after = step(system, State(means[-1], state.spread), rates[-1])
+        return State(means, xp.zeros((stages, *state.spread.shape))), after
 
     # The spreads are linear in the training errors at the stages, which are found last.
     changes = [_spread_change(system, unit, column, 0) for unit in np.eye(len(state.spread))]

@@ -42,9 +42,10 @@ class Resolution(NamedTuple):
         return max(min(eigenvalue, height, end - curvature) / overshoot, self.finest)
 
     def edges(self) -> Floats:
-        """Panels from 0 to the top, each about a reach wide."""
+        """Panels from 0 to the top, each about as wide as the reach at its middle."""
         edges = [0.0]
         while edges[-1] < self.top:
-            width = self.reach(edges[-1])
-            edges.append(edges[-1] + min(width, self.reach(edges[-1] + width / 2)))
+            width = 3 * self.reach(edges[-1]) if edges[-1] else self.finest
+            width = min(width, 1.2 * self.reach(min(edges[-1] + width / 2, self.top)))
+            edges.append(edges[-1] + width)
         return np.array(edges)
