@@ -38,7 +38,9 @@ def plain_recursion(eigenvalues, powers, rates):
     """Each mode's error under fresh batches of one, with no momentum."""
     errors, curve, squares = powers, [powers.sum() + NOISE], eigenvalues**2
     for rate in rates:
-        errors = errors - 2 * rate * eigenvalues * errors + rate**2 * squares * (2 * errors + curve[-1])
+        errors = (
+            errors - 2 * rate * eigenvalues * errors + rate**2 * squares * (2 * errors + curve[-1])
+        )
         curve.append(errors.sum() + NOISE)
     return np.array(curve)
 
@@ -107,7 +109,10 @@ def theory():
     error = abs(np.append(early.test_mse, late.test_mse) / exact - 1).max()
     report("  largest relative error, against sums over every mode", error, at_most=1e-3)
     report("  peak memory of a fresh process", fresh_process(LONG_RUN)[1] / 1e9, "GB", at_most=1)
-    for name, options in (("momentum 0.5", {"momentum": 0.5}), ("1e5 reused samples", {"n": 10**5})):
+    for name, options in (
+        ("momentum 0.5", {"momentum": 0.5}),
+        ("1e5 reused samples", {"n": 10**5}),
+    ):
         report(f"  with {name}", *seconds(lambda o=options: solve(large, RATE, steps, **o)), "s")
 
 
@@ -134,7 +139,9 @@ def schedules():
     run = {"problem": problem, "alpha": 3, "steps": 100, "init": start}
     given = {"optimizer": qn.optim.SGD(0.5, 0.1), **run}
     constant, found = qn.tune_schedule(qn.theory.training, knots=1, **given), []
-    (ours,) = seconds(lambda: found.append(qn.tune_schedule(qn.theory.training, **given)), repeats=1)
+    (ours,) = seconds(
+        lambda: found.append(qn.tune_schedule(qn.theory.training, **given)), repeats=1
+    )
     report("tune_schedule, multi-pass logistic SGD, over that curve", ours / unit, "x", at_most=100)
     for name, result in (("best constant rate", constant), ("tuned schedule", found[0])):
         rates = result.learning_rate.values

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import assert_agree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import quenched as qn
-from helpers import assert_agree
 from quenched import cli
 from quenched.model.kernels import DotProduct, Eigenspaces, PowerLaw
 

@@ -18,7 +18,9 @@ SHAPES = {
     "cosine": lambda share: (1 + np.cos(np.pi * share)) / 2,
     "warmup-stable-decay": lambda share: np.interp(share, [-0.01, 0.02, 0.8, 1], [0, 1, 1, 0]),
 }
-REGRESSION = qn.Problem(qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.5)), qn.losses.square)
+REGRESSION = qn.Problem(
+    qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.5)), qn.losses.square
+)
 
 
 def best_of(shape, run):
@@ -85,7 +87,7 @@ def test_a_function_as_objective_finds_the_same_constant_rate():
 
 
 def test_online_comes_near_the_known_optimum():
-    # The best rate is R/(R + noise), under which ln R − noise/R falls by one for each unit of alpha.
+    # The best rate is R/(R + noise), under which ln R − noise/R falls by one per unit of alpha.
     optimum = minimize_scalar(lambda r: abs(np.log(r) - 0.5 / r + 6.5), bounds=(0.01, 1)).x
     arguments = {"problem": REGRESSION, "optimizer": qn.optim.OnePass(0.3), "init": qn.Init(0)}
     best = qn.tune_schedule(qn.theory.online, knots=3, alpha=[0, 3, 6], **arguments)
@@ -99,7 +101,9 @@ def test_training_reports_a_fresh_solve_that_simulation_confirms():
     record, rates = json.loads(best.attrs["quenched"]), best.learning_rate.values
     assert (record["seed"], record["optimizer"]["learning_rate"]) == (0, "tuned")
     tuned, start = (
-        qn.simulate.training(optimizer=qn.optim.SGD(rate, 0.2), d=300, seeds=24, **run).isel(step=-1)
+        qn.simulate.training(optimizer=qn.optim.SGD(rate, 0.2), d=300, seeds=24, **run).isel(
+            step=-1
+        )
         for rate in (lambda step: rates[step], 0.3)
     )
     assert abs(tuned.test_error - best.test_error[-1]) < 4 * tuned.test_error_stderr

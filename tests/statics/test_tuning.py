@@ -95,7 +95,8 @@ def test_an_objective_may_be_another_quantity_or_negative():
 
 
 @pytest.mark.parametrize(
-    ("objective", "message"), [("test_los", "Did you mean 'test_loss'"), ("class_error", "one number")]
+    ("objective", "message"),
+    [("test_los", "Did you mean 'test_loss'"), ("class_error", "one number")],
 )
 def test_a_bad_objective_is_named(objective, message):
     with pytest.raises(ValueError, match=message):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from quenched.model.functions import name_of
+from quenched.numerics.functions import name_of
 from quenched.results.dataset import RECORD, record_of
 from quenched.support import checks
 

@@ -89,7 +89,7 @@ def _scaled(value: Callable[[Floats], float], rates: Floats, ratio: float) -> Fl
 
 
 def _refined(value: Callable[[Floats], float], rates: Floats, count: int, radius: float) -> Floats:
-    """Add `count` cosines to the roots. The rapid ones move less, which keeps the schedule smooth."""
+    """Add `count` cosines to the roots. Rapid ones move less, which keeps the schedule smooth."""
     orders, places = np.arange(count), (np.arange(len(rates)) + 0.5) / len(rates)
     waves = np.cos(np.pi * np.outer(places, orders)) / (1 + orders / 2)
     roots, unit, first = np.sqrt(rates), math.sqrt(rates.max()), value(rates)

@@ -71,7 +71,9 @@ def _line(error: Callable[[float], float], search: Range, polish: bool) -> float
                 break
     logs = sorted(scanned)
     errors: Floats = np.array([scanned[log] for log in logs])
-    good = errors <= errors.min() + _FLAT * abs(errors.min()) + _NEGLIGIBLE * abs(scanned[search.start])
+    good = errors <= errors.min() + _FLAT * abs(errors.min()) + _NEGLIGIBLE * abs(
+        scanned[search.start]
+    )
     if good.all():
         return search.start
     if good[0] and logs[0] == search.low:

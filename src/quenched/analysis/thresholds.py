@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from quenched.model.kernel_task import check_task
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
 from quenched.support.errors import UnsupportedError
+from quenched.tasks.kernel_task import check_task
 from quenched.tasks.least_squares import check_method
 from quenched.tasks.spectra import Population
 from quenched.tasks.stability import stable_rate
@@ -13,7 +13,14 @@ from quenched.theory.inference.solver import Stage
 from quenched.theory.inference.solvers import solver_of
 from quenched.theory.statics.separability import separability
 
-__all__ = ["algorithmic", "hierarchy", "information", "learning_rate", "separability", "weak_recovery"]
+__all__ = [
+    "algorithmic",
+    "hierarchy",
+    "information",
+    "learning_rate",
+    "separability",
+    "weak_recovery",
+]
 
 
 @float64

@@ -12,17 +12,17 @@ import xarray as xr
 from quenched import theory
 from quenched.analysis.objectives import Objective, Reader, mark_tuned, reader
 from quenched.analysis.search import DECADE, Range, minimise
-from quenched.model.kernel_task import check_task
 from quenched.model.noun import numbers_of, replace
-from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
 from quenched.numerics.precision import float64
-from quenched.results.dataset import MODEL_DIMENSIONS, with_record
+from quenched.results.curves import DIMENSIONS
+from quenched.results.dataset import with_record
 from quenched.results.layouts import curve_of
-from quenched.tasks.points import Points
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import QuenchedError, UnsupportedError, warn
+from quenched.tasks.kernel_task import check_task
+from quenched.tasks.points import Points
 from quenched.tasks.spectra import Population
 
 MAX_PARAMETERS = 3
@@ -93,7 +93,7 @@ def _tune_erm(read: Reader, problem: Problem, names: list[str], alpha: Any) -> x
         raise ValueError(f"{clash.pop()} is being tuned, so it must be a single number.")
 
     def at(index: int) -> dict[str, Floats]:
-        single, ratio, ridge, lasso = points[index]
+        single, ratio, (ridge, lasso) = points[index]
         single = replace(replace(single, "ridge", ridge), "lasso", lasso)
 
         def solve(*values: float) -> xr.Dataset:
@@ -106,7 +106,7 @@ def _tune_erm(read: Reader, problem: Problem, names: list[str], alpha: Any) -> x
         best = _optimum(read, solve, dict(zip(names, ranges, strict=True)))
         # A result of one unit has dropped the axes that a curve expects.
         return {
-            str(name): np.array(x, ndmin=len(MODEL_DIMENSIONS.get(_quantity(name), ())))
+            str(name): np.array(x, ndmin=len(DIMENSIONS.get(_quantity(name), ())))
             for name, x in best.drop_vars("status").items()
         }
 

@@ -27,7 +27,9 @@ class Block(NamedTuple):
     def at(self, offsets: Floats, values: Floats) -> Floats:
         """The polynomial through `values`, at `offsets` from the start."""
         places = 2 * offsets / self.stages[-1] - 1
-        return np.asarray(chebyshev.chebvander(places, len(self.stages)) @ (self.to_series @ values))
+        return np.asarray(
+            chebyshev.chebvander(places, len(self.stages)) @ (self.to_series @ values)
+        )
 
 
 @functools.lru_cache(maxsize=512)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.model.kernel_task import MAX_SAMPLES, Task, check_task
 from quenched.model.kernels import DotProduct
 from quenched.model.optim import tabulate
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.tasks.kernel_task import MAX_SAMPLES, Task, check_task
 
 MAX_STEPS = 10**12
 MAX_REPORTS = 10**7

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import zeta
 
-from quenched.model.kernel_task import Modes, Task, harmonic_modes, listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.measures import condense
 from quenched.numerics.panels import panel_rule
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
+from quenched.tasks.kernel_task import Modes, Task, harmonic_modes, listed_modes
 
 _EXPLICIT_MODES = 2000
 _LAST_MODE = 1e22

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.model.kernel_task import Modes
 from quenched.simulate.kernels import Sampler
 from quenched.support.checks import Floats
+from quenched.tasks.kernel_task import Modes
 from quenched.tasks.least_squares import Method, Run
 
 Generators = Sequence[np.random.Generator]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from quenched.model.kernel_task import listed_modes
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.precision import float64
 from quenched.results.dataset import summarise, with_record
@@ -19,6 +18,7 @@ from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError, warn
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads, stop_if_abandoned
+from quenched.tasks.kernel_task import listed_modes
 from quenched.tasks.least_squares import Run, check_run
 from quenched.tasks.spectra import Population
 from quenched.tasks.stability import stable_rate

@@ -6,13 +6,11 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import brentq
 
-from quenched.model.kernels import DotProduct, PowerLaw
-from quenched.numerics.panels import panel_rule
 from quenched.numerics.precision import float64
 from quenched.results.curves import curve
 from quenched.results.dataset import with_record
-from quenched.support.errors import DivergenceError, UnsupportedError
-from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
+from quenched.support.errors import DivergenceError
+from quenched.tasks.kernel_task import Modes, check_task
 from quenched.tasks.spectra import all_modes
 
 _NAMES = (
