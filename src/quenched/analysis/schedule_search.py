@@ -17,8 +17,8 @@ from quenched.support.progress import progress
 
 _MOST_GRADIENTS = 150
 _MOST_RUNGS = 40
-_COARSE_KNOTS = 3
-_SOLVES_PER_KNOT = 6
+_WAVES = 3, 8
+_SOLVES_PER_WAVE = 4
 
 
 def by_gradient(
@@ -56,10 +56,10 @@ def by_gradient(
 
 
 def by_values(value: Callable[[Floats], float], start: Floats) -> Floats:
-    """First the start's size, then its broad shape, then every knot, by quadratic models."""
-    stages = sorted({min(len(start), _COARSE_KNOTS), len(start)})
+    """First the start's size, then its broad shape, then its finer one, by quadratic models."""
+    stages = sorted({min(len(start), count) for count in _WAVES})
     seen: dict[bytes, float] = {}
-    with progress("Tuning", 20 + _SOLVES_PER_KNOT * sum(stages)) as advance:
+    with progress("Tuning", 14 + _SOLVES_PER_WAVE * sum(stages)) as advance:
 
         def known(rates: Floats) -> float:
             if rates.tobytes() not in seen:
@@ -102,7 +102,7 @@ def _refined(value: Callable[[Floats], float], rates: Floats, count: int, radius
         # A run that blows up must not wreck the model of those that do not.
         return (min(value(moved(change)), ceiling) - first) / (ceiling - first)
 
-    options = {"maxfev": 6 + _SOLVES_PER_KNOT * count, "initial_tr_radius": radius}
+    options = {"maxfev": 4 + _SOLVES_PER_WAVE * count, "initial_tr_radius": radius}
     options["final_tr_radius"] = 1e-3
     found = optimize.minimize(bounded, np.zeros(count), method="COBYQA", options=options)
     return moved(found.x)

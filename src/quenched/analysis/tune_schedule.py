@@ -39,8 +39,8 @@ def tune_schedule(
     """The verb's result under the best schedule found, which is linear between its knots.
 
     For a quantity of `least_squares` the search follows the recursion's exact gradient. Otherwise
-    it takes about 40 + 6·knots rough solves on common random numbers, and the result is a fresh
-    solve, on other numbers. The optimum is a local one.
+    it reshapes the start by up to eight smooth waves, in about 60 rough solves on common random
+    numbers, and the result is a fresh solve, on other numbers. The optimum is a local one.
 
     Parameters
     ----------
