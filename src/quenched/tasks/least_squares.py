@@ -158,7 +158,7 @@ def _count(name: str, value: Any, least: int, most: float, hint: str = "") -> in
 def _brief(value: Any) -> Any:
     """A record holds a long list by its length and a fingerprint."""
     parts = [getattr(value, name, None) for name in ("eigenvalues", "multiplicities")]
-    listed = value if parts[0] is None else parts
+    listed: Any = value if parts[0] is None else parts
     if np.ndim(listed) == 0 or np.shape(listed)[-1] <= _LONGEST_RECORDED:
         return value
     numbers = np.ascontiguousarray(listed, float)

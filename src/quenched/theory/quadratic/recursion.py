@@ -5,7 +5,6 @@ has two spreads about that mean, from the noise of the batches: one is fed by th
 and one by the mode's own. With momentum each of these carries its velocity's moments too.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,7 +134,7 @@ def leap(system: System, state: State, rates: Any, difference: Any) -> tuple[Sta
     return State(means, spreads), step(system, State(means[-1], spreads[-1]), rates[-1])
 
 
-def _mean_change(system: System, mean: Sequence[Any], rate: Any, push: Any) -> list[Any]:
+def _mean_change(system: System, mean: Any, rate: Any, push: Any) -> list[Any]:
     """Changes, not new values, so that those of slow modes keep their digits."""
     velocity = push - rate * (system.nodes + system.weight_decay) * mean[0]
     if len(mean) == 1:
@@ -144,7 +143,7 @@ def _mean_change(system: System, mean: Sequence[Any], rate: Any, push: Any) -> l
     return [velocity, velocity - mean[1]]
 
 
-def _spread_change(system: System, spread: Sequence[Any], rate: Any, feed: Any) -> list[Any]:
+def _spread_change(system: System, spread: Any, rate: Any, feed: Any) -> list[Any]:
     pull, keep = rate * (system.nodes + system.weight_decay), system.momentum
     kick = rate**2 * system.scatter * (feed + system.own_share * system.nodes**2 * spread[0])
     if len(spread) == 1:
