@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from quenched.numerics.collocation import block
-from quenched.numerics.compilation import jit_loop
+from quenched.numerics.compilation import loop_kernel
 from quenched.numerics.panels import growing
 from quenched.support.checks import Floats
 from quenched.tasks.least_squares import Run
@@ -98,4 +98,6 @@ def _log_error(
     return jnp.log(jnp.hypot(excess, negligible)) + rise**2
 
 
-_value_and_gradient = jit_loop()(jax.value_and_grad(_log_error))
+@loop_kernel
+def _value_and_gradient(rates: Any, *arguments: Any) -> Any:
+    return jax.value_and_grad(_log_error)(rates, *arguments)

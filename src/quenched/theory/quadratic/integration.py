@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from quenched.numerics.collocation import Block, block
-from quenched.numerics.compilation import jit_loop, padded_size
+from quenched.numerics.compilation import loop_kernel, padded_size
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.tasks.least_squares import Rates
@@ -147,7 +147,7 @@ def _walk_compiled(system: System, state: State, rates: Floats) -> tuple[State, 
     return State(mean, spread), lefts, spreads
 
 
-@jit_loop()
+@loop_kernel
 def _scan(system: System, state: State, rates: Any) -> Any:
     def body(state: State, rate: Any) -> tuple[State, Any]:
         state = step(system, state, rate)
