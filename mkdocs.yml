@@ -17,6 +17,7 @@ nav:
       - Convex estimators: erm.md
       - Spectra and random features: features.md
       - Kernels: kernels.md
+      - Scaling laws: scaling.md
       - Bayes-optimal inference: bayes.md
       - Reports on a link: hermite.md
       - One large step: one-step.md
@@ -32,6 +33,7 @@ nav:
       - Convex estimators: benchmarks/erm.md
       - Bayes-optimal inference: benchmarks/bayes.md
       - Forecasts: benchmarks/forecast.md
+      - Least-squares SGD: benchmarks/least-squares.md
       - Feature learning: benchmarks/features.md
       - Classical models: benchmarks/classic.md
       - Sweeps: benchmarks/sweeps.md

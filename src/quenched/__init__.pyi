@@ -4,6 +4,7 @@ from . import theory as theory
 from .analysis import hermite as hermite
 from .analysis import thresholds as thresholds
 from .analysis.temperature import effective_temperature as effective_temperature
+from .analysis.tune_schedule import tune_schedule as tune_schedule
 from .analysis.tuning import tune as tune
 from .empirical.amp import amp as amp
 from .empirical.forecasting import forecast as forecast

@@ -34,7 +34,7 @@ CHOICES: dict[str, dict[str, Any]] = {
     "loss": _public(losses),
     "network": _public(networks),
     "optimizer": _public(optim),
-    "kernel": _public(kernels),
+    "kernel": {name: kind for name, kind in _public(kernels).items() if isinstance(kind, type)},
     "target": {"PowerLaw": kernels.PowerLaw, **_public(links)},
     "profile": {"exp": jnp.exp},
     "activation": {

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from quenched.support.errors import NOT_DIFFERENTIABLE
 from quenched.support.resources import OutOfMemoryError, available_memory
 
 Floats = NDArray[np.float64]
@@ -32,6 +33,10 @@ def array(
         given = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length, got {value!r}.") from error
+    except TypeError as error:
+        if type(error).__name__ == "TracerArrayConversionError":
+            raise TypeError(f"{name} is being traced by JAX. {NOT_DIFFERENTIABLE}") from error
+        raise
     if given.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be numeric, got {value!r}. {hint}".strip())
     if given.ndim > max_dimensions or given.size == 0:

@@ -6,6 +6,11 @@ from pathlib import Path
 from types import FrameType
 
 _PACKAGE = str(Path(__file__).parents[1])
+NOT_DIFFERENTIABLE = (
+    "quenched takes and returns plain numbers, so jax.grad, jit and vmap cannot pass through it. "
+    "To optimise a penalty or a loss's parameter use qn.tune, and for learning rates "
+    "qn.tune_schedule. For many values use qn.sweep."
+)
 
 
 class QuenchedError(Exception):
