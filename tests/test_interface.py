@@ -57,6 +57,7 @@ def test_files_of_format_version_1_open_whole(suffix):
     assert result.status == "ok"
     assert len(result.data_vars) == 17
     assert "Dynamical mean-field theory" in qn.citations(result)[0]
+    assert "Bordelon" in qn.citations(qn.theory.least_squares([1], [1], 0.1, 5))[0]
     xr.testing.assert_identical(result, qn.load(HERE / "fixtures" / "format_1.nc"))
 
 

@@ -3,7 +3,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, assert_would_catch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import hyp0f1, poch
@@ -108,6 +108,13 @@ def test_bias_and_variance_agree_with_simulation(kernel, target, ridge):
     arguments = kernel, target, [80, 300], ridge
     runs = simulate(*arguments, seeds=16, noise_variance=0.2)
     assert_agree(theory(*arguments, noise_variance=0.2), runs, SHARED, slack=0.01)
+
+
+def test_an_error_of_four_percent_would_show():
+    arguments = kernels.Eigenspaces([1, 0.01], [30, 120]), [1, 0.5], 80, 0.01
+    exact, runs = theory(*arguments), simulate(*arguments, seeds=600)
+    assert_agree(exact, runs, ["test_mse"], slack=0.01)
+    assert_would_catch(0.04, exact, runs, "test_mse", slack=0.01)
 
 
 def test_ridge_is_that_of_scikit_learn():

@@ -52,6 +52,17 @@ _HOPFIELD = (
 _GARDNER = "Gardner, The space of interactions in neural network models, J. Phys. A 21, 257 (1988)"
 _COVER = "Cover, IEEE Transactions on Electronic Computers, 326 (1965)"
 _GLASS = "Cugliandolo and Kurchan, Phys. Rev. Lett. 71, 173 (1993)"
+_ANY_METHOD = (
+    "Gerbelot, Troiani, Mignacco, Krzakala and Zdeborová, Rigorous dynamical mean field theory for "
+    "stochastic gradient descent methods, arXiv:2210.06591"
+)
+_STRUCTURED = (
+    "Bordelon and Pehlevan, Learning curves for SGD on structured features, arXiv:2106.02713"
+)
+_REUSE = (
+    "Paquette, Lee, Pedregosa and Paquette, SGD in the large: average-case analysis, asymptotics, "
+    "and stepsize criticality, arXiv:2102.04396"
+)
 _TUTORIAL = "Loureiro, Wonders of high-dimensions: the maths and physics of ML (tutorial)"
 
 # A paper is cited if the question starts with the first entry and the record holds the second.
@@ -59,12 +70,18 @@ _RULES = [
     ("training", "", _DYNAMICS),
     ("training", '"replicas": 2', _NOISE),
     ("training", '"intensity"', _RETRIEVAL),
+    ("training", '"Spectrum"', _ANY_METHOD),
+    ("training", '"Adam"', _ANY_METHOD),
+    ("training", '"SignSGD"', _ANY_METHOD),
+    ("training", '"Optax"', _ANY_METHOD),
+    ("least_squares", "", _STRUCTURED),
+    ("least_squares", "", _REUSE),
     ("effective_temperature", "", _NOISE),
-    (("erm", "hebb", "bayes"), 'Clusters"', _MIXTURES),
-    ("erm", '"Teacher"', _PERCEPTRONS),
+    (("erm", "gibbs", "margins", "hebb", "bayes"), 'Clusters"', _MIXTURES),
+    (("erm", "gibbs", "margins"), '"Teacher"', _PERCEPTRONS),
     ("erm", '"RandomFeatures"', _FEATURES),
     (("erm", "bayes", "amp"), '"argmax"', _CLASSES),
-    (("bayes", "amp"), '"Teacher"', _OPTIMAL),
+    (("bayes", "potential", "amp"), '"Teacher"', _OPTIMAL),
     ("amp", "", _MESSAGES),
     ("online", "", _ONLINE),
     ("hopfield", "", _HOPFIELD),

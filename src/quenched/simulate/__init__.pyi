@@ -4,5 +4,5 @@ from .descent.training import training as training
 from .fits.erm import erm as erm
 from .fits.hebb import hebb as hebb
 from .inference.amp import amp as amp
-from .kernels import kernel_ridge as kernel_ridge
+from .quadratic.kernel_ridge import kernel_ridge as kernel_ridge
 from .quadratic.least_squares import least_squares as least_squares

@@ -1,1 +1,1 @@
-"""SGD on the square loss at finite sizes, on real samples."""
+"""The square loss at finite sizes, on real samples: kernel ridge regression and SGD."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.simulate.kernels import Sampler
+from quenched.simulate.quadratic.kernel_ridge import Sampler
 from quenched.support.checks import Floats
 from quenched.tasks.kernel_task import Modes
 from quenched.tasks.least_squares import Method, Run

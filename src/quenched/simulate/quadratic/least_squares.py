@@ -10,8 +10,7 @@ import xarray as xr
 from quenched.model.kernels import DotProduct, PowerLaw
 from quenched.numerics.precision import float64
 from quenched.results.dataset import summarise, with_record
-from quenched.simulate import kernels
-from quenched.simulate.quadratic import learners
+from quenched.simulate.quadratic import kernel_ridge, learners
 from quenched.simulate.quadratic.learners import Generators, Learner
 from quenched.support import checks
 from quenched.support.checks import Floats
@@ -123,15 +122,15 @@ def _setting(run: Run, d: int | None) -> tuple[int, Callable[[Generators], Learn
         usual = int(10 * max(min(learnt, method.n or learnt), 10))
         d = usual if d is None else checks.integer("d", d, at_least=1)
     else:
-        d = kernels.own_dimension(kernel, d)
+        d = kernel_ridge.own_dimension(kernel, d)
     if isinstance(kernel, DotProduct):
         size = learners.samples_seen(run)
-        if size > kernels.MAX_SAMPLES:
+        if size > kernel_ridge.MAX_SAMPLES:
             raise UnsupportedError(
-                f"A DotProduct is simulated on at most {kernels.MAX_SAMPLES:,} samples (the "
+                f"A DotProduct is simulated on at most {kernel_ridge.MAX_SAMPLES:,} samples (the "
                 f"limit), and this run sees {size:,}. Lower n, or steps or batch_size."
             )
-        make = functools.partial(learners.on_sphere, kernels.sampler_of(run.task, d)[0], run)
+        make = functools.partial(learners.on_sphere, kernel_ridge.sampler_of(run.task, d)[0], run)
         return d, make, size * method.batch_size, (size + 1024) * (4 * size + d)
     checks.memory(100.0 * d, f"A run at d={d:,}", "Lower d.")
     modes = listed_modes(kernel, run.task.target, d)

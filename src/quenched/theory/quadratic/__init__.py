@@ -1,1 +1,1 @@
-"""SGD on the square loss at finite sizes, by recursions that need no sampling."""
+"""The square loss at finite sizes, with no sampling: kernel ridge regression and SGD."""

@@ -11,10 +11,10 @@ from quenched.model.kernels import DotProduct, Eigenspaces, PowerLaw
 from quenched.numerics import harmonics
 from quenched.numerics.functions import Staged, evaluate, stage_scalar
 from quenched.numerics.precision import float64
+from quenched.results.curves import curve
 from quenched.results.dataset import summarise, with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.progress import progress
 from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 
 MAX_SAMPLES = 20_000
@@ -63,28 +63,23 @@ def kernel_ridge(
     checks.memory(needed, f"n={largest:,} with d={d:,}", "Lower n, or use fewer modes.")
     sampler, unreachable = sampler_of(task, d)
 
-    values = np.empty((len(_NAMES), task.n.size, seeds))
-    with progress("kernel ridge", task.n.size * seeds) as advance:
-        for index, repeat in np.ndindex(task.n.size, seeds):
-            size, penalty = int(task.n.flat[index]), float(task.ridge.flat[index])
+    def solve(index: int) -> dict[str, Floats]:
+        size, penalty, rows = int(task.n.flat[index]), float(task.ridge.flat[index]), []
+        for repeat in range(seeds):
             draw = sampler(np.random.default_rng([seed, size, repeat]))
             fits = [_fit(draw(size), penalty, task.noise_variance) for _ in range(2)]
             clean_error, from_noise, train_error = np.mean([errors for errors, _ in fits], axis=0)
             from_inputs = np.sum((fits[0][1] - fits[1][1]) ** 2) / 2
             bias, variance = clean_error - from_inputs + unreachable, from_inputs + from_noise
             mse = bias + variance + task.noise_variance
-            values[:, index, repeat] = mse, bias, variance, from_noise, train_error
-            advance(1)
-    runs = xr.Dataset(
-        {name: (("n", "seed"), value) for name, value in zip(_NAMES, values, strict=True)},
-        {"n": task.n.ravel().astype(np.int64)},
-    )
-    result = summarise(runs, per_seed).assign(status=("n", ["ok"] * task.n.size))
+            rows.append((mse, bias, variance, from_noise, train_error))
+        return dict(zip(_NAMES, np.transpose(rows), strict=True))
+
+    runs = curve("n", task.n.astype(np.int64), solve, {}, {"seed": seeds})
     arguments = {"kernel": kernel, "target": target, "n": n, "ridge": ridge}
     arguments |= {"noise_variance": task.noise_variance, "d": d, "seeds": seeds, "seed": seed}
     arguments["per_seed"] = per_seed
-    result = result if task.n.ndim else result.squeeze("n")
-    return with_record(result, "simulate", "kernel_ridge", arguments)
+    return with_record(summarise(runs, per_seed), "simulate", "kernel_ridge", arguments)
 
 
 def _dimension(task: Task, d: int | None, largest: int) -> int:
