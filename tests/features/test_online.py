@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_agree, compilations
+from helpers import assert_agree, assert_would_catch, compilations
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import quenched as qn
 
@@ -108,11 +109,97 @@ def test_linear_regression_is_exact():
     assert_allclose(theory.test_error, excess + noise, rtol=3e-4)
 
 
+NOISY = qn.Problem(qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.1)), qn.losses.square)
+
+
+def test_a_power_law_follows_the_linear_equations_of_all_its_eigenvalues():
+    law, rate, times = qn.data.Spectrum.power_law(1.5, 1.2, 400), 0.6, np.array([0.02, 1, 30, 1e4])
+    s, signal = law.eigenvalues, 0.8 * law.signal
+    data = qn.data.Teacher(qn.links.linear, spectrum=qn.data.Spectrum(s, law.fractions, signal))
+    theory = qn.theory.online(qn.Problem(data, qn.losses.square), qn.optim.OnePass(rate), times)
+    # Each eigenspace's part of the test error, and last the unexplained part.
+    generator = np.diag(np.r_[-2 * rate * s, 0]) + np.r_[rate**2 * s**2 / 400, 0][:, None]
+    errors = [np.sum(expm(t * generator) @ np.r_[signal + s / 400, 0.2]) for t in times]
+    assert_allclose(theory.m, (1 - np.exp(-rate * np.outer(times, s))) @ signal, atol=3e-5)
+    assert_allclose(theory.test_error, errors, rtol=2e-4)
+
+
+def test_rare_large_noise_is_not_missed():
+    noise = qn.noise.Mixture([0.1, 1e6], [1 - 1e-6, 1e-6])
+    problem = qn.Problem(qn.data.Teacher(qn.links.linear, noise=noise), qn.losses.square)
+    theory = qn.theory.online(problem, qn.optim.OnePass(0.5), 40)
+    assert_allclose(theory.q, 1 + 1.1 * 0.5 / 1.5, rtol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "times", "areas"),
+    [
+        (lambda a: 1.0 if 3 < a < 4 else 0.01, [5, 10, 500], [1.04, 1.09, 5.99]),
+        (lambda a: 0.5 if a % 50 < 1 else 0.005, [51, 300], [1.245, 4.47]),
+        (lambda a: 1.5 if 90.001 < a < 90.006 else 0.0, [100], [0.0075]),
+        (lambda a: jnp.exp(-(((a - 70) / 0.1) ** 2)), [1000], [0.1 * np.pi**0.5]),
+        (lambda a: np.interp(a, [20, 20.2, 20.3], [0, 1, 0]), [20.2, 60], [0.1, 0.15]),
+        (lambda a: 1 - a / 2, [2], [1]),
+    ],
+)
+def test_no_feature_of_a_schedule_is_stepped_over(schedule, times, areas):
+    theory = qn.theory.online(NOISY, qn.optim.OnePass(schedule), times)
+    assert_allclose(theory.m, 1 - np.exp(-np.array(areas)), atol=3e-5)
+
+
+def test_a_later_point_leaves_the_earlier_ones_alone():
+    pulse = qn.optim.OnePass(lambda a: 1.0 if 3 < a < 4 else 0.01)
+    short, long = (qn.theory.online(NOISY, pulse, t) for t in ([5, 10], [5, 10, 500]))
+    assert_allclose(short.q, long.q[:2], atol=1e-6)
+    # Here only the late point needs more than the first lattice.
+    init = qn.Init(0.25, [[0.1, 0.05], [0.05, 0.1]])
+    short, long = (
+        qn.theory.online(committee(jax.nn.relu), qn.optim.OnePass(0.5), t, init, 3e-4)
+        for t in ([0.1, 0.2], [0.1, 0.2, 16])
+    )
+    assert short.attrs["quenched"][-20:] != long.attrs["quenched"][-20:]
+    for name in NAMES:
+        assert_allclose(short[name], long[name][:2], atol=3e-6)
+
+
 def log_cosh(output, label, scale):
     return jnp.logaddexp(scale * (output - label), scale * (label - output)) / scale
 
 
+SPECTRUM = qn.data.Spectrum([0.2, 1, 3], [0.5, 0.3, 0.2], [0.2, 0.3, 0.5])
 CASES = {
+    "a spectrum with an unexplained share, on the sphere": (
+        qn.Problem(
+            qn.data.Teacher(
+                qn.links.sign, spectrum=qn.data.Spectrum([0.2, 1, 3], [0.5, 0.3, 0.2], [0.3] * 3)
+            ),
+            qn.losses.logistic,
+            spherical=True,
+        ),
+        qn.optim.OnePass(0.8),
+        qn.Init(overlap=0.2),
+    ),
+    "three unequal classes with a spectrum": (
+        qn.Problem(
+            qn.data.Clusters(
+                [[1, 0], [-1, 0.5], [0, -1]], [0, 1, 2], [0.3, 1, 0.6], [0.5, 0.2, 0.3], SPECTRUM
+            ),
+            qn.losses.cross_entropy,
+            ridge=0.1,
+            bias=True,
+        ),
+        qn.optim.OnePass(0.8),
+        qn.Init(0.3, 0.2),
+    ),
+    "random features": (
+        qn.Problem(
+            qn.data.RandomFeatures(qn.data.Teacher(qn.links.sign), jnp.tanh, 1.5),
+            qn.losses.square,
+            ridge=0.05,
+        ),
+        qn.optim.OnePass(1.0),
+        qn.Init(0.5),
+    ),
     "relu with a trained readout": (
         committee(jax.nn.relu, noise=qn.noise.Gaussian(0.05), train_readout=True),
         qn.optim.OnePass(0.3),
@@ -154,11 +241,14 @@ def test_theory_matches_simulation(case):
     problem, optimizer, init = CASES[case]
     arguments = problem, optimizer, [0.5, 2, 6], init
     theory = qn.theory.online(*arguments, tolerance=2e-3)
-    runs = qn.simulate.online(*arguments, d=400, seeds=16)
+    runs = qn.simulate.online(*arguments, d=400, seeds=32)
     assert set(theory.data_vars) == set(runs.data_vars)
     trained = [name for name in ("bias", "readout") if name in theory]
     # The slack is the finite-size bias, of order 1/d.
-    assert_agree(theory, runs, NAMES + trained, slack=1 / 400)
+    assert_agree(theory, runs, NAMES + trained, slack=2 / 400)
+    # These two scatter more from seed to seed.
+    error = 0.15 if case in ("door", "random features") else 0.05
+    assert_would_catch(error, theory, runs, "q", slack=2 / 400)
 
 
 def test_new_numbers_compile_nothing():
@@ -190,17 +280,23 @@ def test_divergence_is_loud(verb):
 @pytest.mark.parametrize("verb", VERBS)
 def test_refusals(verb):
     one_pass = qn.optim.OnePass(0.5)
-    features = qn.data.RandomFeatures(LINEAR.data, jnp.tanh, 2)
+    features = qn.data.RandomFeatures(LINEAR.data, jnp.tanh, np.inf)
     with pytest.raises(qn.UnsupportedError, match="OnePass"):
         verb(LINEAR, qn.optim.GD(0.1), 1)
     with pytest.raises(qn.UnsupportedError, match="lasso"):
         verb(qn.Problem(LINEAR.data, qn.losses.square, lasso=0.1), one_pass, 1)
-    with pytest.raises(qn.UnsupportedError, match="isotropic"):
+    with pytest.raises(qn.UnsupportedError, match="width_ratio"):
         verb(qn.Problem(features, qn.losses.square), one_pass, 1)
     with pytest.raises(ValueError, match="alpha must be at least 0"):
         verb(LINEAR, one_pass, -1)
     with pytest.raises(ValueError, match="learning_rate must be at least 0"):
         verb(LINEAR, qn.optim.OnePass(lambda alpha: 1 - alpha), 2)
+
+
+def test_the_theory_refuses_features_with_a_mean():
+    features = qn.data.RandomFeatures(LINEAR.data, jax.nn.relu, 2)
+    with pytest.raises(qn.UnsupportedError, match="Subtract the mean"):
+        qn.theory.online(qn.Problem(features, qn.losses.square), qn.optim.OnePass(0.1), 1)
 
 
 def test_seeds_are_reproducible_and_independent_of_the_times_asked_for():
@@ -213,7 +309,9 @@ def test_a_relu_committee_specialises_as_its_simulation_does():
     init = qn.Init(0.25, [[0.3, 0.05], [0.05, 0.3]])
     arguments = committee(jax.nn.relu), qn.optim.OnePass(0.5), [5, 15, 30], init
     theory = qn.theory.online(*arguments, tolerance=3e-3)
-    assert_agree(theory, qn.simulate.online(*arguments, d=400, seeds=16), NAMES)
+    runs = qn.simulate.online(*arguments, d=400, seeds=16)
+    assert_agree(theory, runs, NAMES)
+    assert_would_catch(0.03, theory, runs, "m")
     assert theory.m[-1, 0, 0] > 0.8
 
 

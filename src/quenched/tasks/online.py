@@ -1,11 +1,14 @@
 """The arguments of `online`, checked once for the theory and its twin."""
 
+from functools import partial
 from typing import Any
 
 from quenched.model.noun import require_single_numbers
-from quenched.model.optim import Optimizer
+from quenched.model.optim import Optimizer, Schedule, tabulate
 from quenched.model.problem import Init, Problem
+from quenched.numerics.compilation import in_chunks
 from quenched.support import checks
+from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 
 
@@ -20,10 +23,17 @@ def check_online(problem: Any, optimizer: Any, alpha: Any, init: Any) -> Any:
             "For batches use training."
         )
     require_single_numbers(problem, "online")
-    if not problem.data.isotropic or not problem.penalty.quadratic:
+    problem.data.clusters()
+    if not problem.penalty.quadratic:
         raise UnsupportedError(
-            "online needs isotropic data and no lasso, since only then do the overlaps obey closed "
-            "equations. simulate.training takes every problem."
+            "online takes no lasso, under which the overlaps obey no closed equations. "
+            "Use training with optim.FreshBatches."
         )
     init.resolve(problem)
     return checks.number_or_array("alpha", alpha, at_least=0)
+
+
+def rates_at(schedule: Schedule, times: Floats) -> Floats:
+    """The checked learning rate at each time. A new number of times compiles nothing."""
+    table = partial(tabulate, "learning_rate", schedule)
+    return in_chunks(table, 4096, times) if callable(schedule) and len(times) else table(times)

@@ -11,19 +11,19 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from quenched.model.optim import Scheduled, tabulate
+from quenched.model.optim import Scheduled
 from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.layouts import pass_curve
-from quenched.simulate.instances.drawing import draw_instance
+from quenched.simulate.instances.drawing import draw_instance, feature_count
 from quenched.simulate.instances.gaussian import Instance
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError, UnsupportedError
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads, stop_if_abandoned
-from quenched.tasks.online import check_online
+from quenched.tasks.online import check_online, rates_at
 from quenched.tasks.runs import Runs
 
 MAX_SAMPLES = 10**8
@@ -32,7 +32,7 @@ _BLOCK_ENTRIES = 2**20
 
 class _Network(NamedTuple):
     weights: Any
-    """(unit, d)"""
+    """(unit, width)"""
     bias: Any
     readout: Any
 
@@ -49,7 +49,37 @@ def online(
     seed: int = 0,
     per_seed: bool = False,
 ) -> xr.Dataset:
-    """The twin of `theory.online`: each seed is one run, measured after round(alpha·d) samples."""
+    r"""The twin of `theory.online`: real SGD at dimension d, on one new sample at a time.
+
+    Each sample moves the weights by
+    $-\eta\,(\nabla_w \ell(f(x \cdot w/\sqrt d), y) + \text{ridge}\cdot w/d)$.
+
+    Parameters
+    ----------
+    problem, optimizer, init
+        As in `theory.online`, with any number of units. A schedule is read at every sample.
+    alpha
+        A run is measured after round(alpha·d) samples, up to 1e8 of them.
+    d
+        The dimension of the inputs.
+    seeds, seed
+        The number of independent runs, and what their random numbers start from.
+    per_seed
+        Keep each run along `seed`, in place of the mean and its standard error.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.online`. They are NaN from the first `alpha` by which any run
+        has diverged; a single point raises `DivergenceError`.
+
+    Examples
+    --------
+    >>> problem = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square)
+    >>> runs = qn.simulate.online(problem, qn.optim.OnePass(0.5), alpha=2, d=400, seeds=4)
+    >>> bool(abs(runs.m - 0.632) < 0.1)
+    True
+    """
     alpha = check_online(problem, optimizer, alpha, init)
     runs = Runs(d, seeds, seed, per_seed, problem.data.directions)
     times = np.unique(alpha)
@@ -59,9 +89,11 @@ def online(
             "Lower alpha or d."
         )
     stops = np.round(times * d).astype(int)
-    needed = 24.0 * d * problem.units * (len(stops) + 4) + 24.0 * stops[-1]
+    needed = (
+        24.0 * feature_count(problem.data, d) * problem.units * (len(stops) + 4) + 24.0 * stops[-1]
+    )
     checks.memory(needed, f"A run at d={d:,}", "Lower d, or ask for fewer values of alpha.")
-    rates = tabulate("learning_rate", optimizer.learning_rate, np.arange(stops[-1]) / d)
+    rates = rates_at(optimizer.learning_rate, np.arange(stops[-1]) / d)
     staged = problem.staged()
     with progress("online", seeds * stops[-1]) as advance:
 
@@ -71,7 +103,7 @@ def online(
             instance = draw_instance(staged.data, d, rng)
             readout = staged.network.initial_readout()
             start = _Network(instance.start(staged, init, rng), np.zeros(staged.units), readout)
-            kept = _train(staged, instance, start, rates, optimizer, stops, rng, advance)
+            kept = _train(staged, instance, d, start, rates, optimizer, stops, rng, advance)
             if not kept:
                 return {"m": np.zeros(0)}
             weights, bias, readout = map(np.stack, zip(*kept, strict=True))
@@ -95,6 +127,7 @@ def _divergence(time: float) -> DivergenceError:
 def _train(
     problem: Problem,
     instance: Instance,
+    d: int,
     network: _Network,
     rates: Floats,
     optimizer: Scheduled,
@@ -118,7 +151,7 @@ def _train(
                 jax.block_until_ready(state)
                 batch = jax.device_put((rows, labels, np.resize(rates[seen : seen + block], block)))
             last = min(block, first + stop - seen)
-            state = _steps(*on_device, state, batch, seen - first, first, last)
+            state = _steps(*on_device, state, batch, d, seen - first, first, last)
             seen += last - first
             advance(last - first)
             stop_if_abandoned()
@@ -135,12 +168,12 @@ def _steps(
     optimizer: Scheduled,
     state: tuple[_Network, Any],
     batch: tuple[Array, Array, Array],
+    d: int,
     earlier: int,
     first: int,
     last: int,
 ) -> tuple[_Network, Any]:
     rows, labels, rates = batch
-    d = rows.shape[1]
 
     def step(k: Array, state: tuple[_Network, Any]) -> tuple[_Network, Any]:
         network, memory = state

@@ -1,4 +1,4 @@
-"""Weighted points that stand for one fresh sample."""
+"""Fresh samples on a lattice, with the symmetries and moments to which a plateau is sensitive."""
 
 import math
 from typing import NamedTuple
@@ -7,75 +7,112 @@ import jax
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from quenched.averages.fresh_samples import causes_of, uniforms_needed
 from quenched.model.problem import Problem
 from quenched.model.source import Data
+from quenched.numerics.breaks import trace
 from quenched.numerics.densities import tabulated
+from quenched.numerics.functions import along
 from quenched.numerics.lattice import lattice
-from quenched.numerics.matrices import square_root
 from quenched.probes.symmetry import keeps_data
+from quenched.probes.tails import widening_for
 from quenched.support.checks import Floats
-from quenched.support.errors import DivergenceError
+from quenched.support.errors import DivergenceError, UnsupportedError
 
 
 class Samples(NamedTuple):
-    causes: Floats
-    """(direction + unit, point): x·W*/√d in units of `field_scale`, then standard normals."""
+    """Every cluster uses the same points, which the last axis counts."""
+
+    normals: Floats
+    """The teacher's whitened fields, if the labels read them, and then one row for each unit."""
     labels: Floats
+    """(cluster, …, point)"""
     weights: Floats
 
 
-def input_variance(data: Data) -> float:
-    variances = data.clusters().variances
-    if np.ptp(variances):
-        raise data.refusal("that its clusters have one variance")
-    return float(variances[0])
+class Sampler:
+    """Draws lattices for a staged problem."""
 
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._mirrors = problem, _mirrors(problem.data)
+        self.widening = widening_for(problem.data)
+        self._sides = _sides_of_kink(problem)
+        self.turning = bool(self._sides)
+        """Whether the points are to be turned, so that a kink lies across the first unit's row."""
 
-def field_scale(problem: Problem) -> Floats:
-    """The symmetric root of the covariance of x·W*/√d within a cluster."""
-    return square_root(input_variance(problem.data) * problem.data.gram())
+    def draw(self, count: int, sets: int, rng: np.random.Generator) -> Samples:
+        """Independent lattices, along a first axis, of `count` points and their mirror images."""
+        drawn = [self._one_set(count, rng) for _ in range(sets)]
+        return Samples(*map(np.stack, zip(*drawn, strict=True)))
 
-
-def draw_samples(problem: Problem, count: int, rng: np.random.Generator) -> Samples:
-    """A lattice of `count` points for each cluster, or each mirror image, of a staged problem."""
-    data, directions = problem.data, problem.data.directions
-    label_size, added = math.prod(data.label_shape), data.added_variance > 0
-    size = directions + problem.units
-    uniforms = lattice(rng, size + label_size, count)
-    # A wider Gaussian, reweighted, makes the integrand fade at the cube's faces, and so periodic.
-    widened = size + added * label_size
-    smooth = not data.reads_fields or data.label_kind == "real"
-    # A label that jumps spoils that gain, and leaves only the cost of uneven weights.
-    scale = 1 + (min(1, 4 / widened, 28 / widened**2) if smooth else 1 / widened)
-    normals = scale * ndtri(uniforms[:widened])
-    weights = np.exp(-(1 - scale**-2) * np.sum(normals**2, axis=0) / 2)
-    chances = np.clip(ndtr(normals[size:]), 1e-16, 1 - 1e-16) if added else uniforms[size:]
-    chances = chances.T.reshape(count, *data.label_shape)
-    causes = np.zeros(count, int), np.zeros((count, directions)), chances
-    offsets = data.label(*causes) - data.expected_label(*causes)
-    noise = (
-        np.atleast_2d(offsets.T) / data.added_variance**0.5
-        if 0 < data.added_variance < np.inf
-        else []
-    )
-    weights = _match_moments(weights, [*normals[:size], *noise])
-    z, draws, root = normals[:directions], normals[directions:size], field_scale(problem)
-    shares, centres, _ = data.clusters()
-    images = [signs[:, None] * z for signs in _mirrors(data)]
-    cases = [
-        (
-            image + root @ centre[:, None] / input_variance(data),
-            data.label(np.full(count, cluster), image.T @ root, chances),
-            share / len(images),
+    def _one_set(self, count: int, rng: np.random.Generator) -> Samples:
+        data, units = self._problem.data, self._problem.units
+        read = data.reads_fields * data.directions
+        noises, added = data.reads_fields * math.prod(data.label_shape), data.added_variance > 0
+        own, fields, chances = np.split(
+            lattice(rng, units + read + noises, count), [units, units + read]
         )
-        for cluster, (share, centre) in enumerate(zip(shares, centres, strict=True))
-        for image in images
-    ]
-    return Samples(
-        np.hstack([np.vstack([z, draws]) for z, _, _ in cases]),
-        np.concatenate([labels for _, labels, _ in cases]),
-        np.concatenate([share * weights for _, _, share in cases]),
-    )
+        if self.turning:
+            # Folded onto one side of the kink, the integrand has no jump.
+            own[0] = np.minimum(0.5 + abs(own[0] - 0.5), 1 - 1e-16)
+        # A wider Gaussian, reweighted, fades the integrand at the cube's faces, so it is periodic.
+        widened = units + read + added * noises
+        smooth = not self.turning and (not data.reads_fields or data.label_kind == "real")
+        # Jumps and kinks spoil that gain, and leave only the cost of uneven weights.
+        scale = 1 + (min(1, 4 / widened, 28 / widened**2) if smooth else 1 / widened)
+        wide = scale * ndtri(np.vstack([own, chances]) if added else own)
+        own = wide[:units]
+        chances = np.clip(ndtr(wide[units:]), 1e-16, 1 - 1e-16) if added else chances
+        # The points are drawn in the first cluster, and then lent to the others.
+        first = np.zeros((uniforms_needed(data) - read - noises, count))
+        causes = causes_of(data, np.vstack([first, fields, chances]), max(scale, self.widening))
+        weights = causes.weights * np.exp((scale**-2 - 1) * np.sum(wide**2, axis=0) / 2)
+        variables = [*own, *causes.normals.T[:read]]
+        if self.turning:
+            variables[0] = (own[0] - (2 / np.pi) ** 0.5) / (1 - 2 / np.pi) ** 0.5
+        if 0 < data.added_variance < np.inf:
+            offsets = causes.labels(data) - causes.expected_labels(data)
+            variables += list(np.atleast_2d(offsets.T) / data.added_variance**0.5)
+        images = [
+            (causes._replace(normals=signs * causes.normals), side)
+            for signs in self._mirrors
+            for side in self._sides or [1]
+        ]
+        labels = [
+            np.concatenate([x._replace(cluster=np.full(count, c)).labels(data) for x, _ in images])
+            for c in range(len(data.clusters().shares))
+        ]
+        return Samples(
+            np.hstack([np.vstack([x.normals.T[:read], s * own[0], own[1:]]) for x, s in images]),
+            np.array([each.T for each in labels]),
+            np.tile(_match_moments(weights, variables), len(images))
+            / (len(self._mirrors) * (1 + self.turning)),
+        )
+
+
+def _sides_of_kink(problem: Problem) -> list[int]:
+    """The signs of h at which a unit is active, if its activation has a kink at zero.
+
+    There are none unless the label can follow points that move.
+    """
+    activation, data = problem.network.hidden_activation(), problem.data
+    if activation is None or not (data.reads_fields and data.label_kind == "real"):
+        return []
+    try:
+        teacher = data.teacher_side()
+        teacher.label_noise.density()
+    except UnsupportedError:
+        return []
+
+    def values_and_slopes(h: Floats) -> tuple[Floats, Floats]:
+        values, slopes, _ = along(activation, np.zeros(()), np.ones(()), (), h)
+        return values, slopes
+
+    breaks = trace(values_and_slopes, np.array([-0.013, 0.01])).breaks
+    if teacher.link_kind != "real" or not (np.abs(breaks) < 1e-6).any():
+        return []
+    negative = values_and_slopes(-np.geomspace(1e-6, 1e6, 4096))
+    return [1, -1] if problem.bias or np.any(negative) else [1]
 
 
 def require_finite_kicks(problem: Problem) -> None:

@@ -1,14 +1,13 @@
 """One-pass SGD as d → ∞: the overlaps follow ordinary differential equations."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.integrate import RK45
 
-from quenched.averages.test_metrics import Students, population_metrics
-from quenched.model.optim import Scheduled, tabulate
+from quenched.averages.test_metrics import population_metrics
+from quenched.model.optim import Scheduled
 from quenched.model.problem import Init, Problem
 from quenched.numerics.lattice import SIZES
 from quenched.numerics.precision import float64
@@ -16,23 +15,19 @@ from quenched.results.dataset import stack, standard_errors, with_record
 from quenched.results.layouts import pass_curve
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.errors import (
-    ConvergenceError,
-    DivergenceError,
-    QuenchedError,
-    UnsupportedError,
-    warn,
-)
-from quenched.support.progress import progress
+from quenched.support.errors import QuenchedError, UnsupportedError, warn
 from quenched.tasks.online import check_online
-from quenched.theory.features.fresh_samples import draw_samples, require_finite_kicks
-from quenched.theory.features.overlap_flow import Flow, State
+from quenched.theory.features.fresh_samples import Sampler, Samples, require_finite_kicks
+from quenched.theory.features.gradient_averages import Averages
+from quenched.theory.features.integration import SETS, Integration
+from quenched.theory.features.overlap_flow import Flow
+from quenched.theory.features.schedule import Rate
 
 MAX_UNITS = 16
-_SETS = 8
 _MOST_WORK = 2**28
 """Points × views × units × evaluations of one set, beyond which the effort is not raised."""
-_MOST_EVALUATIONS = 60_000
+
+Arrays = dict[str, Floats]
 
 
 @float64
@@ -44,118 +39,136 @@ def online(
     tolerance: float = 1e-3,
     seed: int = 0,
 ) -> xr.Dataset:
-    """w ← w − rate·(∇loss + ridge·w/d) on one new sample at a time, after alpha·d samples.
+    r"""The learning curve of SGD on one new sample at a time, as d → ∞.
 
-    Gives `m`, `q` and the test metrics, and `bias` and `readout` if they are trained. The Gaussian
-    averages are sampled, and `tolerance` is the standard error wanted, relative to max(1, |value|).
-    Units that start alike stay alike: give `Init` a matrix of overlaps to see them specialise.
+    Each sample moves the weights by
+    $-\eta\,(\nabla_w \ell(f(x \cdot w/\sqrt d), y) + \text{ridge}\cdot w/d)$.
+
+    Parameters
+    ----------
+    problem
+        Any data, with up to 16 units and no lasso. Random features need a finite width and an
+        activation of mean zero.
+    optimizer
+        `optim.OnePass`. A feature of its schedule is seen if it lasts longer than 1/256, or than
+        alpha/32,768 if that is more.
+    alpha
+        The samples seen so far, over d: a number, or several in any order.
+    init
+        The start. Units that start alike stay alike: a matrix of overlaps lets them specialise.
+    tolerance
+        The standard error wanted on `m`, `q` and `test_error`, relative to max(1, |value|), from
+        1e-7 to 0.1. There is a warning if it is not reached.
+    seed
+        For the quasi-random points of the Gaussian averages.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over `alpha`: `m`, `q`, `test_error`, `test_loss` and `test_mse`, and `bias` and `readout`
+        if they are learnt. Each `x` comes with `x_stderr`. If the weights diverge, a single point
+        raises `DivergenceError`, and a curve is NaN from there on.
+
+    Examples
+    --------
+    >>> problem = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square)
+    >>> round(float(qn.theory.online(problem, qn.optim.OnePass(0.5), alpha=2).m), 3)  # 1 − 1/e
+    0.632
     """
     alpha = check_online(problem, optimizer, alpha, init)
     tolerance = checks.number("tolerance", tolerance, at_least=1e-7, at_most=0.1)
     seed = checks.integer("seed", seed)
+    times, staged = np.unique(alpha), problem.staged()
+    _check_scope(staged)
+    rate = Rate(optimizer, times[-1], tolerance / 10)
+    flow = Flow(staged, init, fineness=(math.log(tolerance / 10) / 7) ** 2)
+    arrays, failure, points = _solve(flow, rate, times, tolerance, seed)
+    if arrays and (largest := _largest_stderr(arrays).max()) > tolerance:
+        warn(
+            f"The standard error reaches {largest:.2g}, above tolerance={tolerance:g}; "
+            "see the stderr of each quantity. Leaving a plateau magnifies every error, so a start "
+            "with larger overlaps, or more unequal ones, helps."
+        )
+    arguments = {"problem": problem, "optimizer": optimizer, "alpha": alpha, "init": init}
+    arguments |= {"tolerance": tolerance, "seed": seed}
+    result = pass_curve(problem, alpha, arrays, failure)
+    return with_record(result, "theory", "online", arguments, points=SETS * points)
+
+
+def _check_scope(problem: Problem) -> None:
     if problem.units > MAX_UNITS:
         raise UnsupportedError(
             f"theory.online takes up to {MAX_UNITS} units, got {problem.units}. "
             "simulate.online takes any number."
         )
-    times, staged = np.unique(alpha), problem.staged()
-    require_finite_kicks(staged)
-    rate = _rate_of(optimizer, times[-1])
-    points = SIZES[0]
-    while True:
-        rng = np.random.default_rng([seed, points])
-        flow = Flow(staged, init, [draw_samples(staged, points, rng) for _ in range(_SETS)])
-        longest = times[-1] / 100 if callable(optimizer.learning_rate) else np.inf
-        states, failure = _integrate(flow, rate, times, tolerance, longest)
-        arrays = _measure(flow, states, points, rng) if states else {}
-        excess = _largest_stderr(arrays) / tolerance if states else 0
-        cost = flow.evaluations * flow.views * problem.units
-        larger = [size for size in SIZES if points < size <= _MOST_WORK / max(cost, 1)]
-        if excess <= 1 or not larger:
-            break
-        # The error falls about as 1/points, and faster if the integrand is smooth.
-        points = next((size for size in larger if size > excess * points / 3), larger[-1])
-    if excess > 1:
-        warn(
-            f"The standard error reaches {excess * tolerance:.2g}, above tolerance={tolerance:g}; "
-            "see the stderr of each quantity. Leaving a plateau magnifies every error, so a start "
-            "with larger overlaps, or more unequal ones, helps."
+    require_finite_kicks(problem)
+    if (features := problem.data.feature_map()) is None:
+        return
+    if features.width_ratio == np.inf:
+        raise UnsupportedError(
+            "One pass over alpha·d samples does not move infinitely many features at a finite "
+            "learning rate. Use a finite width_ratio."
         )
-    arguments = {
-        "problem": problem,
-        "optimizer": optimizer,
-        "alpha": alpha,
-        "init": init,
-        "tolerance": tolerance,
-        "seed": seed,
-    }
-    result = pass_curve(problem, alpha, arrays, failure)
-    return with_record(result, "theory", "online", arguments, points=_SETS * points)
+    mean, slope, rest = features.hermite()
+    if mean**2 > 1e-6 * (slope**2 + rest):
+        raise UnsupportedError(
+            f"These features have a mean of {mean:.6g}, so each sample moves the output by an "
+            "amount that does not vanish as d → ∞, and the overlaps obey no differential "
+            "equations. Subtract the mean in the activation, or use simulate.online."
+        )
 
 
-def _rate_of(optimizer: Scheduled, end: float) -> Callable[[float], float]:
-    """Momentum forgets within a few samples, which is no time at all, so it scales the rate."""
-    schedule, gain = optimizer.learning_rate, optimizer.gain
-    if not callable(schedule):
-        return lambda _: gain * schedule
-    tabulate("learning_rate", schedule, np.linspace(0, end, 257))
-    return lambda time: gain * checks.number("learning_rate", schedule(time), at_least=0)
+def _solve(
+    flow: Flow, rate: Rate, times: Floats, tolerance: float, seed: int
+) -> tuple[Arrays, QuenchedError | None, int]:
+    """The curve as far as it goes, why it ends, and the size of the largest lattice.
 
-
-def _integrate(
-    flow: Flow, rate: Callable[[float], float], times: Floats, tolerance: float, longest: float
-) -> tuple[list[State], QuenchedError | None]:
-    """The state at as many of `times` as can be reached, and why the rest cannot."""
-
-    def velocity(time: float, vector: Floats) -> Floats:
-        if not (abs(vector) < 1e30).all():
-            # A trial step overshot, and the solver will shorten it.
-            return np.full_like(vector, np.nan)
-        return flow.velocity(vector, rate(float(time)))
-
-    states = [flow.unpack(flow.start)] if times[0] == 0 else []
-    if len(states) == len(times):
-        return states, None
-    with np.errstate(all="ignore"), progress("online", times[-1]) as advance:
-        if not np.isfinite(velocity(0, flow.start)).all():
-            return states, DivergenceError("The gradient of the loss is not finite at the start.")
-        accuracy = {"rtol": tolerance / 100, "atol": tolerance / 3000}
-        solver = RK45(velocity, 0, flow.start, times[-1], max_step=longest, **accuracy)
-        while len(states) < len(times):
-            solver.step()
-            if solver.status == "failed" or abs(solver.y).max() > 1e12:
-                return states, DivergenceError(
-                    f"The weights diverge near alpha={solver.t:.4g}. Lower the learning rate."
-                )
-            if solver.nfev > _MOST_EVALUATIONS:
-                return states, ConvergenceError(
-                    f"The integration used up its steps at alpha={solver.t:.4g}. "
-                    "Stop earlier, or raise the tolerance."
-                )
-            passed = times[len(states) : np.searchsorted(times, solver.t, side="right")]
-            states += map(flow.unpack, map(solver.dense_output(), passed))
-            advance(solver.step_size)
-    return states, None
+    A larger lattice takes over from the first time at which the tolerance is missed. The times
+    before keep their values, so that they do not depend on what else is asked for.
+    """
+    problem, failure = flow.problem, None
+    sampler = Sampler(problem)
+    rows: list[Arrays] = []
+    settled, reach = 0, len(times)
+    for level, points in enumerate(SIZES):
+        rng = np.random.default_rng([seed, points])
+        samples = sampler.draw(points, SETS, rng)
+        averages = Averages(problem, samples, sampler.turning)
+        if not level:
+            rough = Averages(problem, Samples(*(x[[0] * SETS] for x in samples)), sampler.turning)
+        path = Integration(flow, averages, rough, rate, tolerance).path(times[:reach])
+        if path.failure and (not level or path.failure.status == "divergent"):
+            failure, rows = path.failure, rows[: max(len(path.states), settled)]
+        if len(path.states) <= settled:
+            break
+        arrays = _measure(flow, path.states[settled:], 2 ** (13 + level), sampler.widening, rng)
+        met = _largest_stderr(arrays) <= tolerance
+        rows[settled : len(path.states)] = [
+            {name: values[k] for name, values in arrays.items()} for k in range(len(met))
+        ]
+        settled += int(met.cumprod().sum())
+        reach = sum(4 * averages.work * count <= _MOST_WORK for count in path.evaluations)
+        if reach <= settled:
+            break
+    return stack(rows) if rows else {}, failure, points
 
 
 def _measure(
-    flow: Flow, states: list[State], points: int, rng: np.random.Generator
-) -> dict[str, Floats]:
-    history = State(*(np.stack(part, axis=1) for part in zip(*states, strict=True)))
+    flow: Flow, states: list[Floats], points: int, widening: float, rng: np.random.Generator
+) -> Arrays:
     runs = []
-    for students in map(Students, *flow.overlaps(history), history.bias, history.readout):
-        metrics = population_metrics(
-            flow.problem, flow.gram, students, rng, 2 ** min(points.bit_length() + 2, 17)
-        )
-        runs.append({**students._asdict(), "q": students.field_q, **metrics})
+    for students, q in map(flow.students, np.stack(states, axis=1)):
+        metrics = population_metrics(flow.problem, flow.gram, students, rng, points, widening)
+        runs.append({**students._asdict(), "q": q, **metrics})
     arrays = stack(runs)
     return {name: x.mean(axis=0) for name, x in arrays.items()} | standard_errors(arrays)
 
 
-def _largest_stderr(arrays: dict[str, Floats]) -> float:
+def _largest_stderr(arrays: Arrays) -> Floats:
+    """At each time."""
     # A squared error is infinite under heavy-tailed noise, which is no fault of the sampling.
     ratios = [
-        np.nan_to_num(arrays[f"{name}_stderr"] / np.maximum(1, abs(arrays[name]))).max()
+        np.nan_to_num(arrays[f"{name}_stderr"] / np.maximum(1, abs(arrays[name])))
         for name in ("m", "q", "test_error")
     ]
-    return float(max(ratios))
+    return np.asarray(np.hstack([x.reshape(len(x), -1) for x in ratios]).max(axis=1))
