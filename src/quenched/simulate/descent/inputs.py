@@ -1,6 +1,7 @@
 """A training set as a linear map: held as a dense matrix, or revealed as it is applied."""
 
-from typing import Protocol
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,12 @@ from quenched.support.checks import Floats
 
 Singles = NDArray[np.float32]
 _ROUNDING = 3e-6
+_BLOCK_ENTRIES, _BLOCK_ROWS = 2**20, 4096
 
 
 class Inputs(Protocol):
-    labels: Floats
+    @property
+    def labels(self) -> Floats: ...
 
     def forward(self, weights: Singles) -> Singles:
         """x·w/√d on every sample, for each row w."""
@@ -22,15 +25,28 @@ class Inputs(Protocol):
         """Σ slope·x/√d, for each row of slopes."""
 
 
-class DenseInputs:
-    def __init__(self, instance: Instance, n: int, rng: np.random.Generator) -> None:
-        self.rows, self.labels = instance.draw(rng, n, np.float32)
+class DenseInputs(NamedTuple):
+    rows: Singles
+    labels: Floats
 
     def forward(self, weights: Singles) -> Singles:
         return _product(weights, self.rows.T)
 
     def backward(self, slopes: Singles) -> Singles:
         return _product(slopes, self.rows)
+
+    def batches(self, n: int) -> Iterator["DenseInputs"]:
+        for start in range(0, len(self.rows), n):
+            yield DenseInputs(self.rows[start : start + n], self.labels[start : start + n])
+
+
+def dense_blocks(
+    instance: Instance, n: int, reused: bool, rng: np.random.Generator
+) -> Iterator[DenseInputs]:
+    """Training sets of `n` samples. Small fresh ones are drawn many at a time, end to end."""
+    batches = 1 if reused else max(min(_BLOCK_ENTRIES // instance.width, _BLOCK_ROWS) // n, 1)
+    while True:
+        yield DenseInputs(*instance.draw(rng, n, np.float32, batches))
 
 
 def _product(vectors: Singles, matrix: Singles) -> Singles:

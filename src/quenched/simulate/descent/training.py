@@ -13,6 +13,7 @@ from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.layouts import training_curve
+from quenched.simulate.descent.compiled import suits_compiling
 from quenched.simulate.descent.trajectory import Setup, trajectory
 from quenched.simulate.instances.drawing import feature_count
 from quenched.support import checks
@@ -44,12 +45,46 @@ def training(
     matrix_free: bool = False,
     fixed_data: bool = False,
 ) -> xr.Dataset:
-    """The twin of `theory.training`: train on n = alpha·d random samples, once for each seed.
+    r"""The twin of `theory.training`: train on n = alpha·d random samples, once for each seed.
 
-    A seed stops once its training loss is below `stop_below`, or the root mean square of its
-    batch's gradient is below `stop_gradient_below`; its curves then keep their last value.
-    `init="spectral"` starts from the optimal spectral estimator. `matrix_free` never stores the
-    data. With `fixed_data` the seeds share one dataset and differ in their start and batches.
+    Each step hands the optimiser the gradient
+    $\sum_{\text{batch}} \nabla_w \ell(f(x \cdot w/\sqrt d), y) + \text{ridge}\cdot w$,
+    in float32.
+
+    Parameters
+    ----------
+    problem, optimizer, alpha, steps, replicas, two_time
+        As in `theory.training`, with up to 10 units and a million steps.
+    init
+        An `Init`, or "spectral" for the optimal spectral estimator.
+    d
+        The dimension of the inputs. A run that would not fit in memory is refused.
+    seeds, seed
+        The number of independent runs, and what their random numbers start from.
+    per_seed
+        Keep each run along `seed`, in place of the mean and its standard error.
+    stop_below, stop_gradient_below
+        A run stops once its training loss, or the root mean square of its batch's gradient, is
+        below this. Its curves then keep their last value.
+    matrix_free
+        Never store the data, which have to be isotropic. Memory is of order (n + d)·steps.
+    fixed_data
+        The seeds share one dataset, and differ in their start and batches.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.training`. With a stopping rule also `stop_step`, the share
+        `stopped`, and its 95% interval from `stopped_lower` to `stopped_upper`. In runs of over 500
+        steps, test metrics may come from a polynomial in the overlaps, which is checked to 1e-4 of
+        their value, or for a sampled error rate to within its sampling error.
+
+    Examples
+    --------
+    >>> problem = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
+    >>> runs = qn.simulate.training(problem, qn.optim.GD(0.2), alpha=2, steps=20, d=200, seeds=4)
+    >>> bool(runs.test_error[-1] < runs.test_error[0])
+    True
     """
     request = check_training(problem, optimizer, steps, replicas, two_time)
     alpha = check_alpha(alpha)
@@ -125,7 +160,8 @@ def _check_memory(setup: Setup, seeds: int) -> float:
     else:
         data = n * width if request.problem.data.isotropic else 3 * (n + d) * max(width, d)
         way_out = "Lower d or alpha, or pass matrix_free=True."
-    data *= 1 if request.batches.reused else 2
+    compiled = not setup.matrix_free and suits_compiling(request, n * width)
+    data *= 1 + compiled + (not request.batches.reused)
     path = 6 * (request.steps + 1) * request.replicas * units * width * (setup.copies > 2)
     needed = 4.0 * (data + path + 16 * setup.copies * units * (n + width))
     numbers = 8 + units * (units + request.problem.data.directions) + 4 * len(request.waiting_steps)

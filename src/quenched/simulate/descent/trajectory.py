@@ -1,8 +1,8 @@
 """One seed of a training run: draw the data, train, and measure every step."""
 
-import math
+import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +10,17 @@ import numpy as np
 from quenched.model.problem import Init
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.simulate.descent.inputs import DenseInputs, Inputs, LazyInputs
+from quenched.simulate.descent.compiled import compiled_stretches, suits_compiling
+from quenched.simulate.descent.inputs import DenseInputs, Inputs, LazyInputs, dense_blocks
 from quenched.simulate.descent.learners import Learners
+from quenched.simulate.descent.steps import METRICS, Stretch
 from quenched.simulate.instances.drawing import draw_instance
 from quenched.simulate.instances.gaussian import Instance
 from quenched.support.checks import Floats
 from quenched.support.threads import stop_if_abandoned
 from quenched.tasks.training import Training
 
-_MOST_PENDING_STEPS = 256
+_MOST_PENDING_STEPS = 1024
 _MOST_PENDING_WEIGHTS = 2**23
 
 
@@ -53,90 +55,99 @@ def trajectory(setup: Setup, index: int, advance: Callable[[float], None]) -> di
     data_rng = np.random.default_rng([setup.seed, 0, 0 if setup.fixed_data else index])
     rng = np.random.default_rng([setup.seed, 1, index])
     instance = draw_instance(training.problem.data, setup.d, data_rng)
-    inputs = _draw_inputs(setup, instance, data_rng)
-    learners = Learners(training, _start(setup, instance, inputs, rng), setup.n, rng)
-    learners.use(inputs)
-    log = _Log(setup, instance, index)
+    learners, stretches = _begin(setup, instance, data_rng, rng)
+    log, done = _Log(learners, instance, [setup.seed, 2, index]), 0
     with np.errstate(over="ignore", invalid="ignore"):
-        for step in range(training.steps + 1):
-            averages, gradient = learners.evaluate(setup.d)
-            averages = averages[: training.replicas]
-            stopped = _should_stop(setup, averages, learners, gradient)
-            last = stopped or step == training.steps
-            if log.add(learners, averages) or last or not math.isfinite(averages[0, 0]):
+        for stretch in stretches:
+            stops = np.flatnonzero(_should_stop(setup, learners, stretch))
+            count = stops[0] + 1 if len(stops) else len(stretch.learnt)
+            done += count
+            last = len(stops) or done > training.steps
+            full = log.add(stretch.learnt[:count], stretch.averages[:count])
+            if full or last or not np.isfinite(stretch.averages[-1, 0, 0]):
                 advance(log.flush())
             if last:
                 break
             stop_if_abandoned()
-            learners.update(step, gradient)
-            if not training.batches.reused:
-                learners.use(_draw_inputs(setup, instance, data_rng))
-    advance(training.steps - step)
-    return log.curves() | {"stopped": np.array(stopped), "stop_step": np.array(step)}
+    advance(training.steps + 1 - done)
+    return log.curves() | {"stopped": np.array(len(stops) > 0), "stop_step": np.array(done - 1)}
 
 
-def _draw_inputs(setup: Setup, instance: Instance, rng: np.random.Generator) -> Inputs:
-    if setup.matrix_free:
-        return LazyInputs(instance, setup.n, rng, setup.products)
-    return DenseInputs(instance, setup.n, rng)
-
-
-def _start(setup: Setup, instance: Instance, inputs: Inputs, rng: np.random.Generator) -> Floats:
-    """w(0), with one row for each unit."""
-    problem = setup.training.problem
+def _begin(
+    setup: Setup, instance: Instance, data_rng: np.random.Generator, rng: np.random.Generator
+) -> tuple[Learners, Iterator[Stretch]]:
+    training, n = setup.training, setup.n
+    blocks = dense_blocks(instance, n, training.batches.reused, data_rng)
     if isinstance(setup.init, str):
         from quenched.simulate.descent.spectral import spectral_start
 
-        assert isinstance(inputs, DenseInputs)
-        return np.asarray(spectral_start(setup.plain_data, inputs.rows, inputs.labels).T)
-    return instance.start(problem, setup.init, rng)
+        first: DenseInputs = next(blocks)
+        blocks = itertools.chain([first], blocks)
+        start = spectral_start(setup.plain_data, *next(first.batches(n))).T
+    else:
+        start = instance.start(training.problem, setup.init, rng)
+    learners = Learners(training, start, n, setup.d, rng)
+    sets: Iterator[Inputs]
+    if setup.matrix_free:
+        sets = (LazyInputs(instance, n, data_rng, setup.products) for _ in itertools.count())
+    elif suits_compiling(training, n * instance.width):
+        return learners, compiled_stretches(learners, blocks, setup.stop_gradient_below is not None)
+    else:
+        sets = (batch for block in blocks for batch in block.batches(n))
+    return learners, learners.stretches(sets)
 
 
-def _should_stop(setup: Setup, averages: Floats, learners: Learners, gradient: np.ndarray) -> bool:
-    if setup.stop_below is not None and averages[:, 0].max() < setup.stop_below:
-        return True
+def _should_stop(setup: Setup, learners: Learners, stretch: Stretch) -> np.ndarray:
+    """At each step."""
+    problem, replicas = setup.training.problem, np.s_[:, : setup.training.replicas]
+    stops = np.zeros(len(stretch.learnt), bool)
+    if setup.stop_below is not None:
+        stops |= stretch.averages[replicas][..., 0].max(axis=1) < setup.stop_below
     if setup.stop_gradient_below is None:
-        return False
+        return stops
     weights, gradient = (
-        learners.weights[: len(averages)],
-        learners.on_weights(gradient)[: len(averages)],
+        learners.layout.weights(x[replicas]) for x in (stretch.learnt, stretch.gradient)
     )
-    problem = setup.training.problem
     # At a weight of zero the penalty's kink balances any force that it can.
     held, slope = problem.penalty.envelope(gradient, 1)[0], problem.penalty.sharp(abs(weights))[1]
     gradient = gradient + np.where(weights == 0, -held, slope * np.sign(weights))
     if problem.spherical:
-        gradient = gradient - np.mean(gradient * weights, axis=2, keepdims=True) * weights
-    return bool(np.mean(gradient**2, axis=(1, 2)).max() < setup.stop_gradient_below**2)
+        gradient = gradient - np.mean(gradient * weights, axis=3, keepdims=True) * weights
+    stops |= np.mean(gradient**2, axis=(2, 3)).max(axis=1) < setup.stop_gradient_below**2
+    return stops
 
 
 class _Log:
     """Collects the students of several steps, since grading them together is much cheaper."""
 
-    def __init__(self, setup: Setup, instance: Instance, index: int) -> None:
-        self._training, self._instance = setup.training, instance
-        self._test_seed = [setup.seed, 2, index]
-        self._pending: list[tuple[np.ndarray, ...]] = []
+    def __init__(self, learners: Learners, instance: Instance, test_seed: list[int]) -> None:
+        self._learners, self._training, self._instance = learners, learners.training, instance
+        self._test_seed = test_seed
+        self._pending: list[tuple[np.ndarray, np.ndarray]] = []
         self._pieces: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self._path: list[np.ndarray] = []
-        self._steps, self._start = 0, 0.0
+        self._steps, self._waiting, self._start = 0, 0, 0.0
 
-    def add(self, learners: Learners, averages: Floats) -> bool:
-        """Note this step, and say whether it is time to flush."""
-        replicas = self._training.replicas
-        parts = learners.weights, learners.bias, learners.readout
-        self._pending.append((*(part[:replicas].copy() for part in parts), averages))
+    def add(self, learnt: np.ndarray, averages: Floats) -> bool:
+        """Note these steps, and say whether it is time to flush."""
+        own = learnt[:, : self._training.replicas]
         if len(self._training.waiting_steps):
-            self._path.append(self._pending[-1][0])
+            own = own.copy()
+            self._path += list(self._learners.layout.weights(own))
             names = "response", "integrated_response"
-            for name, values in zip(names, learners.responses(), strict=True):
-                self._pieces[name].append(values[None])
-        size = self._pending[0][0].size
-        return len(self._pending) >= min(_MOST_PENDING_STEPS, _MOST_PENDING_WEIGHTS / size)
+            for name, values in zip(names, self._learners.responses(learnt), strict=True):
+                self._pieces[name].append(values)
+        self._pending.append((own, averages[:, : self._training.replicas]))
+        self._waiting += len(own)
+        return bool(self._waiting >= min(_MOST_PENDING_STEPS, _MOST_PENDING_WEIGHTS / own[0].size))
 
     def flush(self) -> int:
-        weights, bias, readout, averages = map(np.stack, zip(*self._pending, strict=True))
-        count, replicas = weights.shape[:2]
+        learnt, averages = map(np.concatenate, zip(*self._pending, strict=True))
+        layout, (count, replicas) = self._learners.layout, learnt.shape[:2]
+        weights, (bias, readout) = (
+            layout.weights(learnt),
+            layout.others(self._training.problem, learnt),
+        )
         norm2 = (np.vecdot(weights, weights) / weights.shape[3]).max(axis=(1, 2))
         loss = averages[:, :, 0].max(axis=1)
         self._start = self._start or max(norm2[0], loss[0], 1.0)
@@ -150,14 +161,13 @@ class _Log:
         graded = self._instance.measure(self._training.problem, stacked, biases, readouts, rng)
         curves = {name: x.reshape(count, replicas, *x.shape[1:]) for name, x in graded.items()}
         curves |= {"bias": bias, "readout": readout}
-        names = "train_loss", "train_error", "support_fraction"
-        curves |= dict(zip(names, np.moveaxis(averages, 2, 0), strict=True))
+        curves |= dict(zip(METRICS, np.moveaxis(averages, 2, 0), strict=True))
         if replicas == 2:
             curves["distance"] = np.sqrt(np.mean((weights - weights[:, ::-1]) ** 2, axis=(2, 3)))
         for name, values in curves.items():
             self._pieces[name].append(values.mean(axis=1, dtype=float))
         self._pending.clear()
-        self._steps += count
+        self._steps, self._waiting = self._steps + count, 0
         return int(count)
 
     def curves(self) -> dict[str, Floats]:

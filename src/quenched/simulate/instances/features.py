@@ -16,6 +16,7 @@ from quenched.results.dataset import stack
 from quenched.simulate.instances.gaussian import Instance
 from quenched.simulate.instances.grading import grade
 from quenched.support.checks import Floats
+from quenched.support.threads import stop_if_abandoned
 
 FEATURE_TEST_POINTS = 2**12
 
@@ -33,11 +34,13 @@ class FeatureInstance(Instance):
     activation: Staged
 
     @float64
-    def inputs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Any, Floats]:
-        rows, cluster, fields = self.source.inputs(rng, n, dtype)
+    def inputs(
+        self, rng: np.random.Generator, n: int, dtype: Any, batches: int = 1
+    ) -> tuple[Any, Any, Floats]:
+        rows, cluster, fields = self.source.inputs(rng, n, dtype, batches)
         before = (rows @ self.projection.T.astype(dtype)).ravel()
-        features = in_chunks(partial(_activate, self.activation), 2**16, before).reshape(n, -1)
-        return features / dtype(self.width**0.5), cluster, fields
+        features = in_chunks(partial(_activate, self.activation), 2**16, before)
+        return features.reshape(len(rows), -1) / dtype(self.width**0.5), cluster, fields
 
     @float64
     def measure(
@@ -58,6 +61,7 @@ class FeatureInstance(Instance):
         regressors = np.linalg.pinv(np.c_[fields, np.ones(count)])
         students = []
         for w, b, a in zip(np.asarray(weights, np.float32), bias, readout, strict=True):
+            stop_if_abandoned()
             h = np.asarray(rows @ w, float) + b
             *slope, centre = regressors @ h
             rest, m = h - fields @ slope - centre, np.transpose(slope) @ gram

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from quenched.averages.test_metrics import Students, population_metrics
+from quenched.averages.test_metrics import Students
 from quenched.model.problem import Init, Problem
 from quenched.model.source import Data
 from quenched.numerics.matrices import square_root
+from quenched.simulate.instances.normals import standard_normals
+from quenched.simulate.instances.path_metrics import metrics_along
 from quenched.support.checks import Floats
 
 TEST_POINTS = 2**13
@@ -32,38 +34,44 @@ class Instance:
         """The number of weights of a unit."""
         return len(self.teacher)
 
-    def draw(self, rng: np.random.Generator, n: int, dtype: Any = np.float64) -> tuple[Any, Floats]:
-        """`n` rows x/√d, so that h = rows @ w, and their labels."""
-        rows, cluster, fields = self.inputs(rng, n, dtype)
-        return rows, self.data.label(cluster, fields, self.label_uniforms(rng, n))
+    def draw(
+        self, rng: np.random.Generator, n: int, dtype: Any = np.float64, batches: int = 1
+    ) -> tuple[Any, Floats]:
+        """`n` rows x/√d for each of `batches`, so that h = rows @ w, and their labels."""
+        rows, cluster, fields = self.inputs(rng, n, dtype, batches)
+        return rows, self.data.label(cluster, fields, self.label_uniforms(rng, len(rows)))
 
-    def inputs(self, rng: np.random.Generator, n: int, dtype: Any) -> tuple[Any, Any, Floats]:
+    def inputs(
+        self, rng: np.random.Generator, n: int, dtype: Any, batches: int = 1
+    ) -> tuple[Any, Any, Floats]:
         """The rows, their clusters, and the teacher's fields about the centres."""
         d, (_, centres, variances) = self.width, self.data.clusters()
-        rows, cluster = rng.standard_normal((n, d), dtype), self.draw_clusters(rng, n)
+        rows = standard_normals(rng, (batches * n, d), dtype)
+        cluster = self.draw_clusters(rng, n, batches)
         scales = np.sqrt(variances[:, None] * self.variances / d).astype(dtype)
         means, fields = (
             (centres @ self.teacher.T / d).astype(dtype),
-            np.zeros((n, len(self.hidden))),
+            np.zeros((len(rows), len(self.hidden))),
         )
-        teacher = self.teacher.astype(dtype)
-        for start in range(0, n, _ROWS_AT_ONCE):
+        teacher, unequal, shifted = self.teacher.astype(dtype), np.ptp(variances), centres.any()
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = np.s_[start : start + _ROWS_AT_ONCE]
-            rows[part] *= scales[cluster[part]] if len(scales) > 1 else scales
+            rows[part] *= scales[cluster[part]] if unequal else scales[0]
             fields[part] = rows[part] @ teacher
-            if centres.any():
+            if shifted:
                 rows[part] += means[cluster[part]]
         if self.hidden.any():
             unseen = rng.standard_normal(fields.shape) @ square_root(self.hidden)
             fields += np.sqrt(variances[cluster, None]) * unseen
         return rows, cluster, fields
 
-    def draw_clusters(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        """In random order, with each count within one of its expectation."""
+    def draw_clusters(self, rng: np.random.Generator, n: int, batches: int = 1) -> np.ndarray:
+        """In random order, with each count in a batch within one of its expectation."""
         ends = np.cumsum(self.data.clusters().shares)[:-1]
         if not len(ends):
-            return np.zeros(n, int)
-        return rng.permutation(np.searchsorted(ends, (np.arange(n) + rng.random()) / n))
+            return np.zeros(batches * n, int)
+        in_order = np.searchsorted(ends, (np.arange(n) + rng.random((batches, 1))) / n)
+        return rng.permuted(in_order, axis=1).ravel()
 
     def label_uniforms(self, rng: np.random.Generator, n: int) -> Floats:
         shape = (n, *self.data.label_shape)
@@ -90,16 +98,21 @@ class Instance:
 
         `weights` is (student, width, unit), `bias` (student, unit), `readout` (student, …).
         """
-        rows = np.asarray(weights, float).swapaxes(1, 2)
-        of_fields = rows * (self.variances / self.width)
-        field_q = of_fields @ rows.mT
-        if self.data.reads_fields or self.data.isotropic:
-            m, q = of_fields @ self.teacher, field_q
-        else:
-            m, q = rows @ self.teacher / self.width, rows @ rows.mT / self.width
+        starts = range(0, len(weights), _ROWS_AT_ONCE)
+        pieces = (self._overlaps(weights[k : k + _ROWS_AT_ONCE]) for k in starts)
+        m, q, field_q = map(np.concatenate, zip(*pieces, strict=True))
         students = Students(m, field_q, bias, readout)
-        metrics = population_metrics(problem, self.gram(), students, rng, TEST_POINTS)
+        metrics = metrics_along(problem, self.gram(), students, rng, TEST_POINTS)
         return {"m": m, "q": q, **metrics, "bias": bias}
+
+    def _overlaps(self, weights: Any) -> tuple[Floats, Floats, Floats]:
+        """`m`, `q`, and the covariance of the students' fields."""
+        rows = np.asarray(weights, float).swapaxes(1, 2)
+        of_fields = rows if self.data.isotropic else rows * self.variances
+        field_q = of_fields @ rows.mT / self.width
+        if self.data.reads_fields or self.data.isotropic:
+            return of_fields @ self.teacher / self.width, field_q, field_q
+        return rows @ self.teacher / self.width, rows @ rows.mT / self.width, field_q
 
     def gram(self) -> Floats:
         """The covariance of the teacher's fields."""

@@ -1,0 +1,29 @@
+"""Normal numbers in bulk, which are most of the cost of a simulation on fresh samples."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+_PAIRS_AT_ONCE = 2**14
+
+
+def standard_normals(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
+    """In float32 by Box and Muller's method, which vectorises as NumPy's own does not.
+
+    Its 31-bit radius reaches 6.6 standard deviations.
+    """
+    if dtype != np.float32:
+        return rng.standard_normal(shape, dtype)
+    size = math.prod(shape)
+    normals = np.empty(size + size % 2, np.float32)
+    for start in range(0, size, 2 * _PAIRS_AT_ONCE):
+        pairs = normals[start : start + 2 * _PAIRS_AT_ONCE].reshape(2, -1)
+        bits = rng.bit_generator.random_raw(pairs.shape[1]).view(np.int32)
+        radius, angle = bits.reshape(2, -1).astype(np.float32)
+        radius = np.sqrt(-2 * np.log((abs(radius) + 0.5) * 2.0**-31))
+        angle *= math.pi * 2.0**-31
+        np.cos(angle, out=pairs[0])
+        np.sin(angle, out=pairs[1])
+        pairs *= radius
+    return normals[:size].reshape(shape)
