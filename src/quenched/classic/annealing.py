@@ -18,10 +18,30 @@ def anneal(
 ) -> xr.Dataset:
     """Search for the minimum of H = −½ sᵀ·couplings·s by Glauber dynamics from random starts.
 
-    `schedule` lists the temperature of each sweep, or is a function of the sweep, counted from 0,
-    or a constant; the last two run for `sweeps`, by default 1000. `state` and `energy` are the best
-    seen after any sweep, `restart_energy` is the best of each restart, and `mean_energy` follows
-    their average through the schedule. Energies are totals, not per spin.
+    Parameters
+    ----------
+    couplings
+        A symmetric matrix.
+    schedule
+        The temperature of each sweep: a list, a constant, or a function of the sweep, counted
+        from 0, which is read once at every sweep.
+    sweeps
+        The length of a constant or a function, by default 1000.
+    restarts, seed
+        The number of independent searches, and what their random numbers start from.
+
+    Returns
+    -------
+    xarray.Dataset
+        `state` and `energy` are the best seen after any sweep, which need not be the minimum.
+        `restart_energy` is the best of each restart, and over `sweep` `mean_energy` follows their
+        average beside the `temperature`. Energies are totals, not per spin.
+
+    Examples
+    --------
+    >>> triangle = [[0, -1, -1], [-1, 0, -1], [-1, -1, 0]]
+    >>> float(qn.classic.anneal(triangle, lambda sweep: 0.9**sweep, sweeps=50).energy)
+    -1.0
     """
     matrix = _check_couplings(couplings)
     temperatures = _temperatures(schedule, sweeps, len(matrix))
