@@ -42,6 +42,15 @@ def main():
         report("  simulate.online, d = 500 and 8 seeds", elapsed, "s")
         report("  largest standard error of m", float(found[-1].m_stderr.max()))
 
+    noisy = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.1))
+    power_law = qn.data.Teacher(
+        qn.links.linear, spectrum=qn.data.Spectrum.power_law(1.5, 1.2, 4000)
+    )
+    for name, data in (("isotropic inputs", noisy), ("4,000 eigenvalues", power_law)):
+        arguments = qn.Problem(data, qn.losses.square), qn.optim.OnePass(0.5), [1, 100, 1e4]
+        elapsed = seconds(lambda a=arguments: qn.theory.online(*a), 3)
+        report(f"theory.online, linear regression to alpha = 10,000, {name}", elapsed, "s")
+
 
 if __name__ == "__main__":
     main()

@@ -124,6 +124,13 @@ def test_a_power_law_follows_the_linear_equations_of_all_its_eigenvalues():
     assert_allclose(theory.test_error, errors, rtol=2e-4)
 
 
+def test_labels_that_the_inputs_do_not_explain_only_heat_the_weights():
+    data = qn.data.Teacher(qn.links.linear, spectrum=qn.data.Spectrum([0, 2], [0.5, 0.5], [0, 0]))
+    theory = qn.theory.online(qn.Problem(data, qn.losses.square), qn.optim.OnePass(0.5), [0, 40])
+    assert_allclose(theory.m, 0)
+    assert_allclose(theory.q, [1, 0.5 / 1.5], rtol=1e-4)
+
+
 def test_rare_large_noise_is_not_missed():
     noise = qn.noise.Mixture([0.1, 1e6], [1 - 1e-6, 1e-6])
     problem = qn.Problem(qn.data.Teacher(qn.links.linear, noise=noise), qn.losses.square)

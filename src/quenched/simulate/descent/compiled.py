@@ -56,7 +56,7 @@ def compiled_stretches(
     """The run that `learners.stretches` makes, up to rounding."""
     training, layout, n, now = learners.training, learners.layout, learners.n, learners.start
     reused, replicas, width = training.batches.reused, training.replicas, layout.width
-    tile = padded_size((2**15 if reused else 2**13) // width + 1, 4)
+    tile = min(padded_size((2**15 if reused else 2**13) // width + 1, 4), 256)
     capacity = padded_size(n, min(padded_size(2**22 // width + 1, 1), 8192)) + tile
     room = int(np.clip(2**19 // now[0].size, 1, 256))
     members = np.zeros(max(2**18, replicas * capacity) + tile, bool)
@@ -69,6 +69,7 @@ def compiled_stretches(
     rule = jax.tree.map(lambda x: None if callable(x) else x, training.optimizer)
     run = bound(_run, (training.problem.for_samples(), rule), layout, tile, with_gradient)
     rows, now, step = _aligned_zeros(capacity, width), jax.device_put(now), 0
+    structure = jax.tree.structure(now)
     for block in blocks:
         rows[: len(block.rows)] = block.rows
         data = jax.device_put((rows, padded(block.labels, capacity).T.astype(np.float32)))
@@ -88,7 +89,8 @@ def compiled_stretches(
                 members if training.batches.partial else None,
                 heat,
             )
-            now, seen = run(now, *data, call)
+            leaves, seen = run(now, *data, call)
+            now = jax.tree.unflatten(structure, leaves)
             learnt, sums, gradient = (x if x is None else np.asarray(x)[:count] for x in seen)
             yield Stretch(learnt, sums / n, gradient)
         step = end
@@ -153,4 +155,5 @@ def _run(
 
     path = jnp.zeros((len(call.rates), *start[0].shape), jnp.float32)
     seen = path, jnp.zeros((*path.shape[:2], len(METRICS))), path if with_gradient else None
-    return lax.fori_loop(0, count, take_step, (start, seen))
+    now, seen = lax.fori_loop(0, count, take_step, (start, seen))
+    return jax.tree.leaves(now), seen

@@ -13,6 +13,7 @@ from jax import Array
 
 from quenched.model.optim import Scheduled
 from quenched.model.problem import Init, Problem
+from quenched.numerics.compilation import Kernel
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.layouts import pass_curve
@@ -137,7 +138,7 @@ def _train(
 ) -> list[_Network]:
     """The network at each stop, up to the first at which it has diverged."""
     block = int(np.clip(_BLOCK_ENTRIES // instance.width, 1, 4096))
-    state = network, tuple(map(optimizer.init, network))
+    state: Any = tuple(network), tuple(map(optimizer.init, network))
     # The rates come as a table, so a schedule need not be traced.
     rule = dataclasses.replace(optimizer, learning_rate=1.0)
     on_device, kept, seen = jax.device_put((problem, rule)), [], 0
@@ -155,28 +156,28 @@ def _train(
             seen += last - first
             advance(last - first)
             stop_if_abandoned()
-        network = jax.tree.map(np.asarray, state[0])
+        network = _Network(*map(np.asarray, state[0]))
         if not all((abs(part) < 1e6).all() for part in network):
             break
         kept.append(network)
     return kept
 
 
-@jax.jit
+@Kernel
 def _steps(
     problem: Problem,
     optimizer: Scheduled,
-    state: tuple[_Network, Any],
+    state: tuple[Any, Any],
     batch: tuple[Array, Array, Array],
     d: int,
     earlier: int,
     first: int,
     last: int,
-) -> tuple[_Network, Any]:
+) -> tuple[Any, Any]:
     rows, labels, rates = batch
 
-    def step(k: Array, state: tuple[_Network, Any]) -> tuple[_Network, Any]:
-        network, memory = state
+    def step(k: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        network, memory = _Network(*state[0]), state[1]
         row = rows[k].astype(float)
         h = network.weights @ row + network.bias
         g, on_readout = jax.grad(problem.sample_loss, (0, 2))(h, labels[k], network.readout)
@@ -193,6 +194,6 @@ def _steps(
         if problem.spherical:
             norms = jnp.sqrt(jnp.mean(network.weights**2, axis=1, keepdims=True))
             network = network._replace(weights=network.weights / norms)
-        return network, memory
+        return tuple(network), memory
 
     return jax.lax.fori_loop(first, last, step, state)  # type: ignore[no-any-return]

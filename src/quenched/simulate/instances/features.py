@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from quenched.model.problem import Problem
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack
@@ -77,6 +77,6 @@ class FeatureInstance(Instance):
         return stack(students)
 
 
-@jax.jit
+@Kernel
 def _activate(activation: Staged, u: Array) -> Array:
     return jax.numpy.asarray(jax.vmap(activation)(u), u.dtype)

@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from quenched.model.problem import Problem
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 
@@ -21,7 +21,7 @@ def grade(problem: Problem, h: Floats, labels: Floats, targets: Floats, readout:
     return in_chunks(of_rows, 4096, h, labels, targets, result_axis=1)
 
 
-@jax.jit
+@Kernel
 def _grade(problem: Problem, h: Array, labels: Array, targets: Array, readout: Array) -> Array:
     def of_sample(h: Array, label: Array, target: Array) -> Array:
         mse = ((problem.network.output(h, readout) - target) ** 2).sum()

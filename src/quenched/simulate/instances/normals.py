@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from quenched.support.threads import stop_if_abandoned
+
 _PAIRS_AT_ONCE = 2**14
 
 
@@ -18,6 +20,7 @@ def standard_normals(rng: np.random.Generator, shape: tuple[int, ...], dtype: An
     size = math.prod(shape)
     normals = np.empty(size + size % 2, np.float32)
     for start in range(0, size, 2 * _PAIRS_AT_ONCE):
+        stop_if_abandoned()
         pairs = normals[start : start + 2 * _PAIRS_AT_ONCE].reshape(2, -1)
         bits = rng.bit_generator.random_raw(pairs.shape[1]).view(np.int32)
         radius, angle = bits.reshape(2, -1).astype(np.float32)

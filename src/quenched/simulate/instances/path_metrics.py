@@ -43,6 +43,7 @@ def metrics_along(
         halves = [stretch(half) for half in np.array_split(steps, 2)]
         return {name: np.concatenate([half[name] for half in halves]) for name in halves[0]}
 
+    @np.errstate(invalid="ignore")
     def fitted(steps: np.ndarray) -> dict[str, Floats] | None:
         if (design := _design(states[steps])) is None:
             return None

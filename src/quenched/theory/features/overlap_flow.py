@@ -46,7 +46,6 @@ class Flow:
         # With more weights than inputs, a sample moves each weight less.
         self._pace = 1 / features.width_ratio if (features := data.feature_map()) else 1.0
         eigenvalues, fractions, signal = eigenspaces_at_all_times(data, fineness)
-        signal = signal if signal.any() else 0 * signal + 1e-300 * (eigenvalues > 0)
         self._s_along, self._s_across, self._fractions, self._signal = (
             values[shares > 0, None, None]
             for values, shares in zip(
@@ -87,10 +86,9 @@ class Flow:
         """With `q` as a result reports it."""
         state = self.unpack(rows)
         m, slope, rest = self._fields(state)
-        students = Students(m, slope @ m.mT + rest, state.bias, state.readout)
-        return students, students.field_q if self.problem.data.reads_fields else self._plain_q(
-            state
-        )
+        field_q = slope @ m.mT + rest
+        q = field_q if self.problem.data.reads_fields else self._plain_q(state)
+        return Students(m, field_q, state.bias, state.readout), q
 
     def _plain_q(self, state: State) -> Floats:
         aligned = self._norms * (state.along @ self.gram) @ state.along.mT
