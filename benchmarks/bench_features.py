@@ -6,9 +6,13 @@ import numpy as np
 from scipy.stats import ortho_group
 
 import quenched as qn
-from benchmarks.timing import report, seconds
+from benchmarks.timing import released_seconds, report, seconds
 
 ROTATION = ortho_group.rvs(3, random_state=1)
+README_CURVE = (
+    "qn.theory.training(qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic), "
+    "qn.optim.SGD(0.2, 0.3), 2, 100, qn.Init(0.01))"
+)
 
 
 def staircase(z):
@@ -30,11 +34,14 @@ def main():
         elapsed = seconds(lambda link=link: qn.hermite.report(link, 3), 1)
         report(f"hermite.report, rotated {link.__name__} of 3 directions", elapsed, "s")
 
+    unit = released_seconds(README_CURVE)
+    report("the README's curve in the first release", unit, "s")
     init, times = qn.Init(0.25, [[0.1, 0.05], [0.05, 0.1]]), np.linspace(0, 120, 25)
     for name, activation in (("tanh", jnp.tanh), ("ReLU", jax.nn.relu)):
         arguments, found = (committee(activation), qn.optim.OnePass(0.5), times, init), []
         elapsed = seconds(lambda a=arguments, f=found: f.append(qn.theory.online(*a)), 1)
         report(f"theory.online, 2 {name} units up to alpha = 120", elapsed, "s")
+        report("  against that curve", elapsed / unit, "x", at_most=3)
         report("  largest standard error of m", float(found[0].m_stderr.max()))
         elapsed = seconds(
             lambda a=arguments, f=found: f.append(qn.simulate.online(*a, d=500, seeds=8)), 1, False
@@ -50,6 +57,7 @@ def main():
         arguments = qn.Problem(data, qn.losses.square), qn.optim.OnePass(0.5), [1, 100, 1e4]
         elapsed = seconds(lambda a=arguments: qn.theory.online(*a), 3)
         report(f"theory.online, linear regression to alpha = 10,000, {name}", elapsed, "s")
+        report("  against that curve", elapsed / unit, "x", at_most=3)
 
 
 if __name__ == "__main__":

@@ -131,6 +131,13 @@ def test_labels_that_the_inputs_do_not_explain_only_heat_the_weights():
     assert_allclose(theory.q, [1, 0.5 / 1.5], rtol=1e-4)
 
 
+@pytest.mark.parametrize("spectrum", [None, qn.data.Spectrum.power_law(1.5, 1.2, 4000)])
+def test_a_long_noiseless_run_ends_on_the_teacher(spectrum):
+    problem = qn.Problem(qn.data.Teacher(qn.links.linear, spectrum=spectrum), qn.losses.square)
+    theory = qn.theory.online(problem, qn.optim.OnePass(0.5), 1e5)
+    assert_allclose([theory.m, theory.q, theory.test_error], [1, 1, 0], atol=1e-5)
+
+
 def test_rare_large_noise_is_not_missed():
     noise = qn.noise.Mixture([0.1, 1e6], [1 - 1e-6, 1e-6])
     problem = qn.Problem(qn.data.Teacher(qn.links.linear, noise=noise), qn.losses.square)

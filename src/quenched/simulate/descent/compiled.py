@@ -91,7 +91,7 @@ def compiled_stretches(
             )
             leaves, seen = run(now, *data, call)
             now = jax.tree.unflatten(structure, leaves)
-            learnt, sums, gradient = (x if x is None else np.asarray(x)[:count] for x in seen)
+            learnt, sums, gradient = jax.tree.map(lambda x, k=count: np.asarray(x)[:k], seen)
             yield Stretch(learnt, sums / n, gradient)
         step = end
 

@@ -41,7 +41,7 @@ class Layout(NamedTuple):
         return cls(problem.units, width, *flags, problem.penalty.quadratic)
 
     def start(self, problem: Problem, weights: Floats, copies: int) -> Any:
-        readout = problem.network.initial_readout().ravel() if self.train_readout else []
+        readout = problem.network.initial_readout().ravel() if self.train_readout else np.zeros(0)
         row = np.r_[weights.ravel(), np.zeros(self.bias * self.units), readout]
         return np.tile(row.astype(np.float32), (copies, 1))
 

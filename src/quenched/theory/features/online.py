@@ -109,11 +109,10 @@ def _check_scope(problem: Problem) -> None:
             "One pass over alpha·d samples does not move infinitely many features at a finite "
             "learning rate. Use a finite width_ratio."
         )
-    mean, slope, rest = features.hermite()
-    if mean**2 > 1e-6 * (slope**2 + rest):
+    if not (hermite := features.hermite()).centred:
         raise UnsupportedError(
-            f"These features have a mean of {mean:.6g}, so each sample moves the output by an "
-            "amount that does not vanish as d → ∞, and the overlaps obey no differential "
+            f"These features have a mean of {hermite.mean:.6g}, so one sample moves the output by "
+            "a finite amount even as d → ∞, and the overlaps obey no differential "
             "equations. Subtract the mean in the activation, or use simulate.online."
         )
 

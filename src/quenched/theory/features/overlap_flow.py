@@ -108,8 +108,9 @@ class Flow:
         problem, state = self.problem, self._symmetrised(self.unpack(rows))
         m, slope, rest = self._fields(state)
         values, axes = np.linalg.eigh(rest)
-        roots = np.sqrt(np.maximum(values, 0))[:, None]
-        inverses = (roots > 1e-7 * roots[..., -1:]) / np.maximum(roots, 1e-150)
+        # A variance that an error has taken below zero must still feel the curvature, and return.
+        roots = np.sqrt(abs(values))[:, None]
+        inverses = (roots > 1e-7 * roots.max(axis=2, keepdims=True)) / np.maximum(roots, 1e-150)
         # The symmetric root treats the units alike, as a Cholesky factor would not.
         mixing = np.concatenate([slope @ self._field_scale, axes * roots @ axes.mT], axis=2)
         moments = averages(m, mixing, state.bias, state.readout)
