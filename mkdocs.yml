@@ -35,6 +35,7 @@ nav:
       - Forecasts: benchmarks/forecast.md
       - Least-squares SGD: benchmarks/least-squares.md
       - Feature learning: benchmarks/features.md
+      - The simulator: benchmarks/simulation.md
       - Classical models: benchmarks/classic.md
       - Sweeps: benchmarks/sweeps.md
   - Gallery:

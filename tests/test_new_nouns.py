@@ -96,7 +96,7 @@ VERBS = {
 ANSWERED = {
     "Scaled": {"training", "online"},
     "Censored": set(VERBS),
-    "ShiftedTeacher": {"training"},
+    "ShiftedTeacher": {"training", "online"},
 }
 
 

@@ -18,6 +18,11 @@ class Hermite(NamedTuple):
     slope: float
     rest: float
 
+    @property
+    def centred(self) -> bool:
+        # A mean that was subtracted to a few digits does no harm at any width that can be trained.
+        return self.mean**2 <= 1e-6 * (self.slope**2 + self.rest)
+
 
 class FeatureMap(NamedTuple):
     """activation(F x/√d), where F is a standard normal matrix with width_ratio·d rows."""

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from quenched.model.feature_map import Hermite
+from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum
 from quenched.numerics.lazy_gaussian import lazy_matrix
 from quenched.numerics.spaces import Frame
@@ -45,6 +46,15 @@ def eigenspaces_of(process: Process, fineness: float) -> Eigenspaces:
     # Nothing is learnt along eigenvalues far below this, so they need not be told apart.
     slowest = spaces.eigenvalues.max() / (30 * reach + 30) if not process.overlap.any() else 0.0
     return _reduced(spaces, slowest, fineness, data.reads_fields)
+
+
+def eigenspaces_at_all_times(data: Data, fineness: float) -> Eigenspaces:
+    """The same for a run of any length, so that its end has no effect on its beginning."""
+    spectrum = data.covariance()
+    spaces = Eigenspaces(spectrum.eigenvalues, spectrum.fractions, spectrum.signal)
+    if features := data.feature_map():
+        spaces = _through_features(spectrum, features.hermite(), features.width_ratio, 140)
+    return _reduced(spaces, 1e-12 * spaces.eigenvalues.max(), fineness, data.reads_fields)
 
 
 def _reduced(spaces: Eigenspaces, slowest: float, fineness: float, of_field: bool) -> Eigenspaces:

@@ -136,9 +136,8 @@ def _check_scope(request: Training, init: Any) -> None:
             "diagonal covariance, and that of random features is not. Use GD or SGD with a ridge, "
             "or simulate.training."
         )
-    mean, slope, rest = features.hermite()
-    # A mean that was subtracted to a few digits does no harm at any width that can be trained.
-    if mean**2 > 1e-6 * (slope**2 + rest):
+    if not features.hermite().centred:
+        mean = features.hermite().mean
         raise UnsupportedError(
             f"These features have a mean of {mean:.6g}. The curvature along it grows as d, so any "
             "fixed learning rate is unstable as d → ∞. Subtract the mean in the activation, and "
