@@ -27,6 +27,8 @@ SMOOTH = ("m", "q", "train_loss", "distance")
 _ROUNDING = 1e-6
 _ERROR_PER_NEGLECT = 0.04
 """No exact curve has been off by more, per unit of the largest relative amplitude neglected."""
+_ERROR_PER_SHARE = 3e-3
+"""What ringing runs are off by, per unit of the share of a squared norm that was forgotten."""
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
 
@@ -165,11 +167,15 @@ class Estimate:
         It is the largest change so far from the level below, since it oscillates. That level errs
         by more than this one, so the change counts as two standard errors. So does the bound.
         """
-        if self._changes.count:
-            return np.asarray(np.maximum.accumulate(self._changes.beyond_noise(name)) / 2)
-        return np.asarray(
-            (self._bound * np.maximum.accumulate(abs(self.values.mean[name])).T).T / 2
-        )
+        scale = np.maximum.accumulate(abs(self.values.mean[name]))
+        if not self._changes.count:
+            return np.asarray((self._bound * scale.T).T / 2)
+        # Both levels may skip the same small vector, and much forgetting hides in its own noise.
+        resolution = detail_at(self.effort.level, self.process).resolution
+        unseen = np.minimum(self._bound, _ERROR_PER_NEGLECT * resolution)
+        unseen = unseen + _ERROR_PER_SHARE * self._neglected
+        change = np.maximum.accumulate(self._changes.beyond_noise(name)) / 2
+        return np.asarray(np.maximum(change, (unseen * scale.T).T))
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
