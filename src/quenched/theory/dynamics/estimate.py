@@ -170,10 +170,11 @@ class Estimate:
         scale = np.maximum.accumulate(abs(self.values.mean[name]))
         if not self._changes.count:
             return np.asarray((self._bound * scale.T).T / 2)
-        # Both levels may skip the same small vector, and much forgetting hides in its own noise.
+        # Both levels may skip the same small vector. And in a run with no other noise, forgetting
+        # hides behind the noise that it makes.
         resolution = detail_at(self.effort.level, self.process).resolution
         unseen = np.minimum(self._bound, _ERROR_PER_NEGLECT * resolution)
-        unseen = unseen + _ERROR_PER_SHARE * self._neglected
+        unseen = unseen + self.process.noiseless * _ERROR_PER_SHARE * self._neglected
         change = np.maximum.accumulate(self._changes.beyond_noise(name)) / 2
         return np.asarray(np.maximum(change, (unseen * scale.T).T))
 
