@@ -11,7 +11,7 @@ import quenched as qn
 from quenched import Problem, links, losses, noise
 from quenched.model.data import RandomFeatures, Spectrum, Teacher, TwoClusters
 from quenched.numerics.precision import float64
-from quenched.simulate.fits.erm import _fitter
+from quenched.simulate.fits.fitting import fitter
 from quenched.simulate.instances.drawing import draw_instance
 
 CLUSTERS = TwoClusters(1.0, 0.3)
@@ -23,7 +23,7 @@ N = 120
 def fit(problem, n=N, d=40):
     rng = np.random.default_rng(0)
     rows, labels = draw_instance(problem.data, d, rng).draw(rng, n)
-    weights, bias, _ = _fitter(problem, problem.staged(), problem.penalty, set())(rows, labels, rng)
+    weights, bias, _ = fitter(problem, problem.staged(), problem.penalty, set())(rows, labels, rng)
     return rows, labels, weights.squeeze(), bias
 
 

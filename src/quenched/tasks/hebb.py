@@ -20,10 +20,12 @@ def hebb_problem(data: Data) -> Problem:
 
 
 def hebb_bias(data: Data, alpha: float) -> float:
-    """For two clusters at ±w* the bias of least error, (q/m)(Δ/2) ln(ρ/(1 − ρ)); otherwise none."""
+    """For two opposite clusters the bias of least error, (q/m)(Δ/2) ln(ρ/(1 − ρ)); else none."""
     labels, (shares, centres, variances) = data.cluster_labels(), data.clusters()
-    opposed = len(shares) == 2 and np.array_equal(centres, np.c_[labels]) and sum(centres) == 0
-    if not (opposed and data.isotropic and variances[0] == variances[1]):
+    if labels is None or labels.shape != (2,) or labels.sum() or centres.sum(axis=0).any():
         return 0.0
-    ratio = 1 + variances[0] / (alpha * data.prior.second_moment)
-    return float(ratio * variances[0] / 2 * (np.log(shares) @ centres).item())
+    length2 = centres[0] @ data.gram() @ centres[0]
+    if not (length2 and data.isotropic and variances[0] == variances[1]):
+        return 0.0
+    ratio = 1 + variances[0] / (alpha * length2)
+    return float(ratio * variances[0] / 2 * (np.log(shares) @ labels))

@@ -26,9 +26,10 @@ class Point(NamedTuple):
 class Points:
     """A problem whose numbers may be arrays aligned with `alpha`, one point at a time."""
 
-    def __init__(self, problem: Problem, alpha: Any) -> None:
-        self.problem, self.alpha = problem, check_alpha(alpha)
-        self.arrays = {path: x for path, x in numbers_of(problem).items() if np.ndim(x)}
+    def __init__(self, problem: Problem, alpha: Any, **others: Any) -> None:
+        """`others` are numbers of the verb, which may be aligned in the same way."""
+        self.problem, self.alpha, self._others = problem, check_alpha(alpha), others
+        self.arrays = {path: x for path, x in (numbers_of(problem) | others).items() if np.ndim(x)}
         if self.arrays and np.ndim(self.alpha) == 0:
             self.alpha = np.full(len(next(iter(self.arrays.values()))), self.alpha)
         for path, values in self.arrays.items():
@@ -44,7 +45,7 @@ class Points:
     def __getitem__(self, index: int) -> Point:
         problem = self.problem
         for path, values in self.arrays.items():
-            if path not in Penalty._fields:
+            if path not in Penalty._fields and path not in self._others:
                 problem = replace(problem, path, values[index])
         numbers = self.alpha, *problem.penalty
         alpha, *penalty = (x if isinstance(x, float) else float(x[index]) for x in numbers)

@@ -1,109 +1,103 @@
 """Real fits at finite size: the twin of `theory.erm`."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
-from quenched.numerics.functions import Staged, name_of
+from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
-from quenched.probes.convexity import is_sum_over_outputs, shape_of
+from quenched.probes.flatness import flat_margins
 from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.layouts import curve_of
-from quenched.simulate.fits.local_fit import local_fit
-from quenched.simulate.fits.minimise import minimise
-from quenched.simulate.fits.objectives import DataTerm
-from quenched.simulate.instances.drawing import (
-    draw_instance,
-    feature_count,
+from quenched.simulate.fits.fitting import (
+    KINK_WIDTH,
+    Fit,
+    Fitter,
+    Values,
+    check_sizes,
+    fitter,
+    training_metrics,
+    warn_of,
 )
-from quenched.simulate.instances.grading import grade
+from quenched.simulate.instances.drawing import draw_instance
 from quenched.support import checks
 from quenched.support.checks import Floats
-from quenched.support.errors import warn
 from quenched.tasks.points import Points
 from quenched.tasks.runs import Runs
-
-Values = dict[str, Floats]
-
-
-class Fit(NamedTuple):
-    weights: Floats
-    bias: Floats
-    readout: Floats
 
 
 @float64
 def erm(
     problem: Problem, alpha: Any, d: int, seeds: int, seed: int = 0, per_seed: bool = False
 ) -> xr.Dataset:
-    """Minimise Σ loss + (ridge/2)‖w‖² + lasso‖w‖₁ on `seeds` training sets of alpha·d samples.
+    r"""Minimise $\sum \text{loss} + \frac{\text{ridge}}2\|w\|^2 + \text{lasso}\,\|w\|_1$ at size d.
 
     A convex problem is solved until its optimality conditions hold to 1e-7 or better. Any other
     gives a local minimum from a random start, with a warning. Random features are the real
     non-linear ones, in training and in testing.
+
+    Parameters
+    ----------
+    problem
+        Any problem but infinitely many features. Its numbers may be arrays aligned with `alpha`.
+    alpha
+        A number or a list. A training set has alpha·d samples.
+    d
+        The dimension. A size that would not fit in memory is refused at once.
+    seeds, seed
+        The number of independent training sets, and the seed of them all.
+    per_seed
+        Whether to keep each run along `seed`, in place of means and standard errors.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.erm` but `susceptibility`, each with its `_stderr`. A local
+        minimum has no `support_fraction`.
+
+    Examples
+    --------
+    >>> noiseless = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square)
+    >>> round(float(qn.simulate.erm(noiseless, alpha=2, d=50, seeds=2).m), 6)
+    1.0
     """
     checks.instance("problem", problem, Problem, "Problem(data, loss)")
     points = Points(problem, alpha)
     runs = Runs(d, seeds, seed, per_seed, problem.data.directions)
-    for index in range(len(points)):
-        single, ratio, _ = points[index]
-        n, width = runs.samples(ratio), feature_count(single.data, d)
-        unknowns = min(width * problem.units, max(width, 6000))
-        needed = 8 * (4 * n * max(width, d) + 2 * min(unknowns, n * problem.units) ** 2)
-        checks.memory(needed, f"A fit of {n:,} samples with {width:,} weights", "Lower d or alpha.")
+    check_sizes(points, runs)
     obstacles: set[str] = set()
 
     def at(index: int) -> Values:
         single, ratio, penalty = points[index]
         staged = single.staged()
-        fit = _fitter(single, staged, penalty, obstacles)
+        fit = fitter(single, staged, penalty, obstacles)
         splits = problem.is_least_squares and problem.penalty.quadratic and not obstacles
         floor = staged.data.irreducible_mse() if splits else None
         rngs = [np.random.default_rng([seed, index, repeat]) for repeat in range(seeds)]
-        return stack([_run(staged, fit, runs.samples(ratio), d, floor, rng) for rng in rngs])
+        found = stack(
+            [_run(staged, fit, runs.samples(ratio), d, floor, not obstacles, rng) for rng in rngs]
+        )
+        if problem.penalty.quadratic:
+            del found["nonzero_fraction"]
+        return found
 
     with np.errstate(all="ignore"):
         fits = curve_of(points, at, seeds)
-    for obstacle in obstacles:
-        warn(
-            f"simulate.erm found a local minimum from a random start, with no proof of optimality: "
-            f"{obstacle}. Use simulate.training to choose the start and the optimiser."
-        )
+    warn_of(obstacles, "simulate.erm")
     arguments = {"problem": problem, "alpha": points.alpha} | vars(runs)
     return with_record(summarise(fits, per_seed), "simulate", "erm", arguments)
 
 
-Fitter = Callable[[Floats, Floats, np.random.Generator], Fit]
-
-
-def _fitter(problem: Problem, staged: Problem, penalty: Penalty, obstacles: set[str]) -> Fitter:
-    loss = staged.loss
-    assert isinstance(loss, Staged)
-    flaw, kinked, _ = shape_of(loss, staged.data)
-    obstacle = ""
-    if problem.spherical or not problem.network.linear:
-        obstacle = "the network or the sphere makes the problem non-convex"
-    elif flaw:
-        obstacle = f"the loss {name_of(problem.loss)} is not a finite convex function"
-    elif kinked and not is_sum_over_outputs(loss, staged.data):
-        obstacle = f"the loss {name_of(problem.loss)} has kinks that couple its outputs"
-    if obstacle:
-        obstacles.add(obstacle)
-        return lambda rows, labels, rng: Fit(*local_fit(staged, rows, labels, penalty, rng))
-
-    def fit(rows: Floats, labels: Floats, _: np.random.Generator) -> Fit:
-        term = DataTerm(loss, labels)
-        return Fit(*minimise(rows, term, problem.units, kinked, penalty, problem.bias), np.zeros(0))
-
-    return fit
-
-
 def _run(
-    problem: Problem, fit: Fitter, n: int, d: int, floor: float | None, rng: np.random.Generator
+    problem: Problem,
+    fit: Fitter,
+    n: int,
+    d: int,
+    floor: float | None,
+    exact: bool,
+    rng: np.random.Generator,
 ) -> Values:
     instance = draw_instance(problem.data, d, rng)
     rows, labels = instance.draw(rng, n)
@@ -116,13 +110,17 @@ def _run(
     measured = instance.measure(problem, weights, bias, readout, rng)
     values = {name: value[0] for name, value in measured.items()}
     values |= training_metrics(problem, fits[0], rows, labels)
+    values["nonzero_fraction"] = np.mean(weights[0] != 0)
+    if exact and problem.data.label_kind == "binary":
+        values["support_fraction"] = _support_fraction(problem, fits[0], rows, labels)
     if floor is not None:
         variance = (measured["q"][1, 0, 0] + measured["bias"][1, 0] ** 2) / 2
         values |= {"squared_bias": values["test_mse"] - floor - variance, "variance": variance}
     return values
 
 
-def training_metrics(problem: Problem, fit: Fit, rows: Floats, labels: Floats) -> Values:
-    error, loss, _ = grade(problem, rows @ fit.weights + fit.bias, labels, labels, fit.readout)
-    norm2 = np.mean(fit.weights**2)
-    return {"weight_norm2": norm2, "train_error": error.mean(), "train_loss": loss.mean()}
+def _support_fraction(problem: Problem, fit: Fit, rows: Floats, labels: Floats) -> Any:
+    assert isinstance(problem.loss, Staged)
+    margins = labels * (rows @ fit.weights + fit.bias)[:, 0]
+    low, high = flat_margins(problem.loss)[(labels < 0).astype(int)].T
+    return np.mean((margins < low + KINK_WIDTH) | (margins > high - KINK_WIDTH))

@@ -9,7 +9,7 @@ from quenched.model.source import Data
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record
 from quenched.results.layouts import curve_of
-from quenched.simulate.fits.erm import Fit, Values, training_metrics
+from quenched.simulate.fits.fitting import Fit, Values, training_metrics
 from quenched.simulate.instances.drawing import draw_instance
 from quenched.support import checks
 from quenched.tasks.hebb import hebb_bias, hebb_problem
@@ -21,7 +21,26 @@ from quenched.tasks.runs import Runs
 def hebb(
     data: Data, alpha: Any, d: int, seeds: int, seed: int = 0, per_seed: bool = False
 ) -> xr.Dataset:
-    """w = (1/alpha) Σ label·x/√d on `seeds` training sets, with the bias of `theory.hebb`."""
+    r"""Hebb's rule $w = \frac1\alpha \sum \text{label}\; x/\sqrt d$, with the bias of `theory.hebb`.
+
+    Parameters
+    ----------
+    data
+        Any clusters or teacher. Random features are refused.
+    alpha, d, seeds, seed, per_seed
+        As in `simulate.erm`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.hebb`, each with its `_stderr`.
+
+    Examples
+    --------
+    >>> runs = qn.simulate.hebb(qn.data.TwoClusters(variance=1), alpha=2, d=400, seeds=4)
+    >>> round(float(runs.test_error), 1)
+    0.2
+    """
     points = Points(hebb_problem(data), alpha)
     runs = Runs(d, seeds, seed, per_seed, data.directions)
     counts = [runs.samples(ratio) for ratio in np.atleast_1d(points.alpha)]

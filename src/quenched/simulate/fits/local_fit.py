@@ -21,7 +21,7 @@ def local_fit(
 ) -> tuple[Floats, Floats, Floats]:
     """Weights, bias and readout by L-BFGS from standard normal weights, for a staged problem."""
     shape, units = (rows.shape[1], problem.units), problem.units
-    readout = problem.network.initial_readout()
+    readout, bare = problem.network.initial_readout(), problem.for_samples()
     start = rng.standard_normal(shape).ravel()
     # A penalty with a kink is smooth in the positive and the negative part of the weights.
     ridge, split = penalty.ridge, not penalty.quadratic
@@ -41,7 +41,7 @@ def local_fit(
         scale = np.sqrt(np.mean(raw**2, axis=0)) if problem.spherical else np.ones(units)
         weights = raw / scale
         loss, (on_h, on_readout) = jax.tree.map(
-            np.asarray, _loss(problem, rows @ weights + bias, labels, outer)
+            np.asarray, _loss(bare, rows @ weights + bias, labels, outer)
         )
         slope, size = (
             rows.T @ on_h + ridge * weights,

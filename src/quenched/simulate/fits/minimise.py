@@ -20,7 +20,7 @@ from quenched.support.errors import ConvergenceError, NoMinimiserError
 _GOAL = 1e-10
 _ENOUGH = 1e-7
 _LARGEST_DENSE = 600
-_VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14)
+_VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14, 1e-16, 1e-18, 1e-20)
 
 
 class Smooth(NamedTuple):
@@ -67,25 +67,45 @@ def minimise(
 def _without_ridge(
     solve: Callable[[float, Floats], Floats], theta: Floats, design: Floats, term: DataTerm
 ) -> Floats:
+    """The limit of ever smaller ridges. Slow progress alone never counts as separability."""
+    change = np.inf
     for ridge in _VANISHING_RIDGES:
         last, theta = theta, solve(ridge, theta)
-        change = np.abs(theta - last).max() / np.abs(theta).max()
-        if change < 1e-6 or np.abs(theta).max() < 1e-9:
+        before, change = change, np.abs(theta - last).max() / np.abs(theta).max()
+        # Once the changes shrink with the ridge, what is left is a hundredth of the last one.
+        if change < (1e-5 if change < before / 50 else 1e-6) or np.abs(theta).max() < 1e-9:
             return theta
-        if ridge < _VANISHING_RIDGES[0] and _recedes(term, design @ theta):
-            break
-    raise NoMinimiserError(
-        "This sample is separable, and the loss keeps falling as the weights grow, so it has no "
-        "minimiser. Add a penalty, such as ridge=1e-3, or use losses.hinge for the maximal margin."
+        h, travel = design @ theta, design @ (theta - last)
+        if ridge < _VANISHING_RIDGES[0] and (
+            _recedes(term, h) or _recedes_in_part(term, h, travel)
+        ):
+            raise NoMinimiserError(
+                "This sample is separable, at least in part, and the loss keeps falling as the "
+                "weights grow, so it has no minimiser. Add a penalty, such as ridge=1e-3, or use "
+                "losses.hinge for the maximal margin."
+            )
+    raise ConvergenceError(
+        f"With no penalty, the fit still moves by {change:.0e} at a ridge of {ridge:.0e} times the "
+        "inputs' variance: the inputs are too close to collinear. Add a penalty, such as ridge=1e-7."
     )
 
 
 def _recedes(term: DataTerm, h: Floats) -> bool:
-    """Whether scaling these preactivations up lowers some losses and raises none."""
+    """Whether scaling these preactivations up, however far, lowers some losses and raises none."""
     if not np.abs(h).max() > 10:
         return False
-    trend = np.sum(term.slopes(1.5 * h).first * h, axis=1)
-    return bool((trend <= 0).all() and (trend < 0).any())
+    near, far = (np.sum(term.slopes(factor * h).first * h, axis=1) for factor in (1.5, 1e6))
+    return bool((near <= 0).all() and (near < 0).any() and not (far > 0).any())
+
+
+def _recedes_in_part(term: DataTerm, h: Floats, travel: Floats) -> bool:
+    """Whether going on along `travel` lowers some losses, and leaves the others as they are."""
+    if not (length := np.abs(travel).max()) > 1:
+        return False
+    trend = np.sum(term.slopes(h + 10 * travel).first * travel, axis=1)
+    moved = np.abs(travel).max(axis=1) > 0.1 * length
+    rounding = 1e-7 * length * np.abs(term.slopes(1e-9 * h).first).max()
+    return bool((trend < rounding).all() and (trend[moved] < 0).any())
 
 
 def _smooth(

@@ -1,31 +1,37 @@
 """From a problem to its channel side and its prior side, or to the reason why it has none."""
 
+from functools import partial
+
 import numpy as np
 
 from quenched.model.linked import LinkedData
-from quenched.model.priors import Components
 from quenched.model.problem import Problem
 from quenched.model.source import Data
 from quenched.model.spectrum import Spectrum
 from quenched.numerics.functions import Staged, name_of
 from quenched.probes.convexity import Shape, shape_of, typical_labels
+from quenched.probes.flatness import falls_along, falls_for_ever
 from quenched.probes.symmetry import is_argmax, keeps_data, keeps_loss
 from quenched.support.checks import Floats
-from quenched.support.errors import UnsupportedError
+from quenched.support.errors import NoMinimiserError, UnsupportedError
+from quenched.theory.statics.class_clusters import ClassClusters
 from quenched.theory.statics.classes import GriddedClasses, SampledClasses
-from quenched.theory.statics.equations import Model
+from quenched.theory.statics.clusters import BinaryClusters, WhitenedClusters, whiten
+from quenched.theory.statics.entry_by_entry import EntryByEntry
+from quenched.theory.statics.equations import Equations, Model
 from quenched.theory.statics.labels import scalar_channel
-from quenched.theory.statics.penalties import EntryByEntry, Ridge
+from quenched.theory.statics.matrix_equations import MatrixEquations
+from quenched.theory.statics.ridge import MatrixRidge, Ridge
 from quenched.theory.statics.sampled import SampledScalar
-from quenched.theory.statics.scalar import BINARY, OnOneAxis
-from quenched.theory.statics.scalar_loss import ScalarLoss
+from quenched.theory.statics.scalar import BINARY
 from quenched.theory.statics.sides import Channel, PriorSide
+from quenched.theory.statics.thermal import loss_at
 
 MAX_KINKED_CLASSES = 5
 _OTHER_WAYS = "theory.training follows gradient descent on it, and simulate.erm fits it."
 
 
-def assemble(problem: Problem, quadratic: bool) -> Model:
+def assemble(problem: Problem, quadratic: bool, temperature: float = 0.0) -> Model:
     """For a problem whose numbers are single, apart from its penalties."""
     if not problem.network.linear or problem.spherical:
         what = "spherical=True" if problem.spherical else f"networks.{name_of(problem.network)}"
@@ -42,23 +48,70 @@ def assemble(problem: Problem, quadratic: bool) -> Model:
             f"theory.erm needs a finite convex loss, and cannot use {name_of(problem.loss)}: "
             f"{shape.flaw}. {_OTHER_WAYS}"
         )
-    prior = ridge_of(data) if quadratic else _entry_by_entry(data)
+    if data.label_shape and shape.kinked and data.label_shape[0] > MAX_KINKED_CLASSES:
+        raise UnsupportedError(
+            f"theory.erm takes a loss with kinks for at most {MAX_KINKED_CLASSES} classes. Use one "
+            "whose slope is continuous, such as losses.cross_entropy, or fit it with simulate.erm."
+        )
+    if not quadratic and (data.feature_map() or data.label_shape):
+        raise UnsupportedError(
+            "theory.erm solves a penalty with a kink where the weights decouple, and random "
+            "features or several outputs couple them. Use a ridge alone, or simulate.erm."
+        )
+    channel: Channel
+    system, spectrum = Equations, data.covariance()
+    if (labels := data.cluster_labels()) is None:
+        channel = _teacher_channel(data.teacher_side(), loss, shape, temperature)
+    else:
+        clusters = whiten(data, labels)
+        spectrum = clusters.spectrum
+        if data.label_shape:
+            channel = _class_clusters(clusters, loss, shape, problem.bias)
+            system = MatrixEquations
+        else:
+            channel = BinaryClusters(loss_at(loss, BINARY, temperature), clusters)
+    prior: PriorSide
+    if not quadratic:
+        prior = EntryByEntry(spectrum, data.prior, data.directions, temperature)
+    elif system is MatrixEquations:
+        prior = MatrixRidge(spectrum)
+    else:
+        prior = ridge_of(data, spectrum, temperature)
     # Features with a mean can shift every output at a cost that vanishes beside the objective.
     uncentred = (features := data.feature_map()) is not None and features.hermite().mean != 0
     floor = data.irreducible_mse() if problem.is_least_squares and quadratic else None
-    return Model(_channel(data, loss, shape), prior, problem.bias or uncentred, floor)
+    endless = partial(falls_for_ever, loss, data)
+    free_bias = problem.bias or uncentred
+    return Model(channel, prior, free_bias, floor, loss, temperature, system, endless)
 
 
-def _channel(data: Data, loss: Staged, shape: Shape) -> Channel:
-    if (labels := data.cluster_labels()) is not None:
-        shares, centres, variance = data.along_one_axis()
-        norm, index = data.prior.second_moment**0.5, (labels < 0).astype(int)
-        return OnOneAxis(ScalarLoss(loss, BINARY), norm, variance, shares, centres, index)
-    teacher = data.teacher_side()
+def ridge_of(data: Data, spectrum: Spectrum, temperature: float = 0.0) -> Ridge:
+    if features := data.feature_map():
+        return Ridge(spectrum, features.hermite(), 1 / features.width_ratio, temperature)
+    return Ridge(spectrum, temperature=temperature)
+
+
+def _teacher_channel(
+    teacher: LinkedData, loss: Staged, shape: Shape, temperature: float
+) -> Channel:
     if teacher.label_shape:
         return _class_channel(teacher, loss, shape)
-    exact = scalar_channel(teacher, loss) if teacher.directions == 1 else None
-    return exact or SampledScalar(teacher, loss)
+    exact = scalar_channel(teacher, loss, temperature) if teacher.directions == 1 else None
+    return exact or SampledScalar(teacher, loss, temperature)
+
+
+def _feels_shift(loss: Staged, labels: Floats) -> bool:
+    return not keeps_loss(loss, labels, lambda h, y: (h + h[:, :1], y), rtol=1e-8)
+
+
+def _class_clusters(clusters: WhitenedClusters, loss: Staged, shape: Shape, bias: bool) -> Channel:
+    labels, empty = np.tile(clusters.labels, (128, 1)), ~clusters.labels.any(axis=0)
+    if bias and empty.any() and falls_along(loss, labels, 0 * labels - empty).all():
+        raise NoMinimiserError(
+            f"No cluster has class {empty.argmax()}, so the loss falls for ever with that class's "
+            "bias. Number the classes from 0 without gaps, or use bias=False."
+        )
+    return ClassClusters(clusters, loss, _feels_shift(loss, labels), shape)
 
 
 def _class_channel(teacher: LinkedData, loss: Staged, shape: Shape) -> Channel:
@@ -83,38 +136,8 @@ def _class_channel(teacher: LinkedData, loss: Staged, shape: Shape) -> Channel:
             "classes alike, with one teacher direction for each, as links.argmax does. "
             "simulate.erm fits any."
         )
-    if shape.kinked and size > MAX_KINKED_CLASSES:
-        raise UnsupportedError(
-            f"theory.erm takes a loss with kinks for at most {MAX_KINKED_CLASSES} classes. Use one "
-            "whose slope is continuous, such as losses.cross_entropy, or fit it with simulate.erm."
-        )
-    feels_bias = not keeps_loss(loss, labels, lambda h, y: (h + h[:, :1], y), rtol=1e-8)
+    feels_bias = _feels_shift(loss, labels)
     flips = noise.even_flips() if teacher.label_kind == "classes" and is_argmax(teacher) else None
     if flips is not None and size <= 3 and shape.smooth:
         return GriddedClasses(teacher, loss, feels_bias, flips)
     return SampledClasses(teacher, loss, feels_bias, flips, shape)
-
-
-def ridge_of(data: Data) -> Ridge:
-    spectrum = data.covariance()
-    spectrum = Spectrum(_variance(data) * spectrum.eigenvalues, spectrum.fractions, spectrum.signal)
-    if features := data.feature_map():
-        return Ridge(spectrum, features.hermite(), 1 / features.width_ratio)
-    return Ridge(spectrum)
-
-
-def _variance(data: Data) -> float:
-    return float(data.clusters().shares @ data.clusters().variances)
-
-
-def _entry_by_entry(data: Data) -> PriorSide:
-    if not data.isotropic or data.directions > 1 or data.label_shape:
-        raise UnsupportedError(
-            "theory.erm solves a penalty with a kink for isotropic inputs with one teacher "
-            "direction and one output, where the weights decouple. Use a ridge alone, or "
-            "simulate.erm."
-        )
-    weights, means, variances = data.prior.components()
-    norm2 = data.prior.second_moment
-    teacher = Components(weights, means / norm2**0.5, variances / norm2)
-    return EntryByEntry(teacher, _variance(data), _variance(data))

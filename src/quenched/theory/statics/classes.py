@@ -90,7 +90,8 @@ class Symmetric(Channel):
         signal = np.sum(parts * nodes.scores, axis=(1, 2)) / self.dimensions
         noise = np.sum(parts**2, axis=1) @ nodes.weights / self.dimensions
         stiffness = traces @ nodes.weights / self.dimensions
-        return Forces(signal[:, None], noise, stiffness, force.mean(axis=0) @ nodes.weights), force
+        pull = force.mean(axis=0) @ nodes.weights
+        return Forces(signal[:, None], noise, stiffness, pull, stiffness[-1]), force
 
     def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
         return {
@@ -145,7 +146,8 @@ class SampledClasses(Symmetric, Sampled):
             # Stein's lemma gives V̂ from g alone, which is continuous where its derivative is not.
             normals = self.projectors @ np.hstack([self.draw.normals, -self.draw.normals])
             fall = -np.sum(normals * force, axis=1) @ nodes.weights / fields.spread**0.5
-            forces = forces._replace(stiffness=fall / (np.sum(normals**2, axis=1) @ nodes.weights))
+            fall /= np.sum(normals**2, axis=1) @ nodes.weights
+            forces = forces._replace(stiffness=fall, pull_fall=fall[-1])
         signal = forces.signal + fields.m * forces.stiffness[:, None]
         if self.argmax:
             signal[1:] = 0
@@ -157,7 +159,7 @@ class SampledClasses(Symmetric, Sampled):
         fresh = not fields.response[0]
         targets = self.draw.mean_labels if fresh else nodes.labels
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
-        error: Any = (_margins(point, nodes.labels) < 0) @ nodes.weights
+        error: Any = (lead_of_label(point, nodes.labels) < 0) @ nodes.weights
         if fresh and self.argmax:
             flips = self.flips
             angle = np.arctan2(fields.spread[0] ** 0.5, fields.m[0, 0])
@@ -232,7 +234,7 @@ class GriddedClasses(Symmetric):
         trained = bool(fields.response[0])
         nodes, shape = self._nodes(fields, along_u=96 if trained else None)
         point, loss = self.outputs(nodes, fields)
-        margins = _margins(point, nodes.labels).reshape(shape)
+        margins = lead_of_label(point, nodes.labels).reshape(shape)
         wrong = (margins < 0).astype(float)
         if trained:
             # Training bends the boundary off the grid, so each node counts for its share of a cell.
@@ -268,7 +270,7 @@ def _first_wins(leads: Floats) -> tuple[Floats, Floats]:
     return both_below(leads, others), normal_density(leads) * ndtr(others)
 
 
-def _margins(outputs: Floats, labels: Floats) -> Floats:
+def lead_of_label(outputs: Floats, labels: Floats) -> Floats:
     """By how much the labelled class leads the best of the others."""
     others = np.where(labels > 0, -np.inf, outputs).max(axis=0)
     return np.asarray(np.sum(outputs * labels, axis=0) - others)

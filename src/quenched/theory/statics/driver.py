@@ -10,23 +10,13 @@ from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, DivergenceError, NoMinimiserError
 from quenched.theory.statics.equations import Equations, Model, Setting
 from quenched.theory.statics.sides import Channel
+from quenched.theory.statics.solution import Solution
 
 _MEMORY = 7
 _VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14, 1e-16)
 _WORST_QUADRATURE = 1e-6
 _WORST_GRID = 1e-4
 _WORST_SAMPLE = 3e-2
-
-
-class Solution(NamedTuple):
-    equations: Equations
-    x: Floats
-    alternatives: tuple["Solution", ...] = ()
-    """The solutions under the channel's other rules."""
-
-    def summary(self) -> Floats:
-        fields = self.equations.fields(self.x)[0]
-        return np.concatenate([fields.m.ravel(), fields.variance**0.5, [fields.bias]])
 
 
 class _Step(NamedTuple):
@@ -56,8 +46,8 @@ class Path:
             finer = channel.refined() if not gap <= channel.tolerance else None
             if finer is None:
                 break
-            equations = Equations(model._replace(channel=finer), setting, equations.bias)
-            tolerance = _tolerance(finer)
+            equations = model._replace(channel=finer).equations(setting, equations.bias)
+            tolerance = finer.precision
             found = newton(equations, root.x, root.jacobian, tolerance)
             root = _required(found or relax(equations, root.x, tolerance, steps=20), setting)
         worst = _WORST_SAMPLE if len(alternatives) > 1 else _WORST_GRID
@@ -78,11 +68,11 @@ class Path:
 
     def _rough(self, model: Model, setting: Setting) -> tuple[Equations, Root]:
         """The root under the channel's first rule."""
-        tolerance = _tolerance(model.channel)
-        if self._steps and len(self._steps[-1].root.x) == _unknowns(model.channel):
+        tolerance = model.channel.precision
+        if self._steps and len(self._steps[-1].root.x) == model.channel.unknowns:
             last = self._steps[-1]
             guess = self._predict(model, setting)
-            equations = Equations(model, setting, guess[-1])
+            equations = model.equations(setting, guess[-1])
             root = newton(equations, guess[:-1], last.root.jacobian, tolerance)
             if root:
                 return equations, root
@@ -94,7 +84,7 @@ class Path:
         for strength in (1.0, 1e2, 1e5):
             ridge = strength * (1 + setting.alpha / 10) * model.prior.mean_eigenvalue
             easy = setting.with_ridge(max(setting.ridge, ridge))
-            equations = Equations(model, easy)
+            equations = model.equations(easy)
             guess, goal = equations.first_guess(), tolerance if easy == setting else 1e-3
             root = newton(equations, guess, None, goal) or relax(equations, guess, goal)
             if root and easy != setting:
@@ -156,25 +146,31 @@ class Solver:
             changes.append(np.abs(states[-1] - states[-2]).max() / (np.abs(states[-1]).max() + 0.1))
             # The distance to the limit shrinks a hundredfold from one ridge to the next.
             if changes[-1] <= model.channel.tolerance:
-                return solutions[-1]
+                return solutions[-1].as_limit_after(solutions[-2])
         # On a threshold it shrinks only tenfold, until rounding takes over.
         if min(changes) < 1e-5:
-            return solutions[int(np.argmin(changes))]
-        raise _no_limit(setting.alpha, _growth(states))
+            best = int(np.argmin(changes))
+            return solutions[best].as_limit_after(solutions[best - 1])
+        raise _no_limit(model, setting.alpha, _growth(states))
 
 
 def _growth(states: list[Floats]) -> float:
     return float(np.abs(states[-1]).max() / np.abs(states[-2]).max() - 1)
 
 
-def _no_limit(alpha: float, growth: float) -> Exception:
+def _no_limit(model: Model, alpha: float, growth: float) -> Exception:
+    if growth > 1 and model.temperature:
+        return DivergenceError(
+            f"With ridge=0 the Gibbs law at alpha={alpha:g} cannot be normalised: the loss leaves "
+            "some direction of the weights free. Add a penalty, such as ridge=1e-3."
+        )
     if growth > 1:
         return DivergenceError(
             f"With ridge=0 the weights diverge at alpha={alpha:g}: there are just enough to "
             "fit every label, or the loss has no lower bound. Add a penalty, such as ridge=1e-3, "
             "or move alpha off the interpolation threshold."
         )
-    if growth > 1e-2:
+    if growth > 1e-2 and model.falls_for_ever():
         return NoMinimiserError(
             f"alpha={alpha:g} is separable, and this loss keeps falling as the weights grow, so it "
             "has no minimiser. Add a penalty, such as ridge=1e-3, or use losses.hinge for the "
@@ -189,24 +185,16 @@ def _no_limit(alpha: float, growth: float) -> Exception:
 def _walk(
     model: Model, start: Setting, root: Root, bias: float, end: Setting
 ) -> tuple[Equations, Root | None]:
-    trail = [Equations(model, start, bias)]
+    trail = [model.equations(start, bias)]
 
     def path(share: float) -> Equations:
         trail.append(
-            Equations(model, end if share == 1 else start.towards(end, share), trail[-1].bias)
+            model.equations(end if share == 1 else start.towards(end, share), trail[-1].bias)
         )
         return trail[-1]
 
-    found = follow(path, root, _tolerance(model.channel))
+    found = follow(path, root, model.channel.precision)
     return trail[-1], found
-
-
-def _unknowns(channel: Channel) -> int:
-    return channel.sectors * (channel.directions + 2)
-
-
-def _tolerance(channel: Channel) -> float:
-    return channel.tolerance / 100
 
 
 def _required(root: Root | None, setting: Setting) -> Root:
@@ -220,9 +208,10 @@ def _required(root: Root | None, setting: Setting) -> Root:
 
 def _alternative(equations: Equations, root: Root, channel: Channel) -> Solution:
     """One Newton step towards the solution under another rule."""
-    other = Equations(equations.model._replace(channel=channel), equations.setting, equations.bias)
+    other = equations.model._replace(channel=channel).equations(equations.setting, equations.bias)
     x = root.x - np.linalg.solve(root.jacobian, other.residual(root.x))
-    if other.model.free_bias:
+    if other.model.free_bias and other.model.channel.outputs == 1:
+        # This bias is no unknown of Newton's method, and an evaluation finds it.
         other.residual(x)
     return Solution(other, x)
 

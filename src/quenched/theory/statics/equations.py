@@ -1,11 +1,13 @@
 """The fixed-point equations: a channel side and a prior side, at one alpha and one penalty."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from quenched.model.penalty import Penalty
+from quenched.numerics.functions import Staged
 from quenched.support.checks import Floats
 from quenched.support.errors import NoMinimiserError
 from quenched.theory.statics.sides import Channel, Fields, Forces, PriorSide, rounding_noise
@@ -19,6 +21,15 @@ class Model(NamedTuple):
     free_bias: bool
     irreducible_mse: float | None
     """Given only where the rest of the error splits into a bias and a variance."""
+    loss: Staged
+    temperature: float
+    system: type["Equations"]
+    """The class that packs this model's forces into unknowns."""
+    falls_for_ever: Callable[[], bool]
+    """Whether the loss of some sample has no minimum, without which there is always a minimiser."""
+
+    def equations(self, setting: "Setting", bias: float = 0.0) -> "Equations":
+        return self.system(self, setting, bias)
 
 
 class Setting(NamedTuple):
@@ -60,13 +71,8 @@ class Equations:
 
     def first_guess(self) -> Floats:
         """Two plain updates from weights that are small."""
-        sectors = self.model.channel.sectors
-        size = 1 / (1 + self.offset)
-        fields = Fields(
-            np.zeros((sectors, self.model.channel.directions)),
-            np.full(sectors, size**2),
-            np.full(sectors, 1 / (self.offset + self.setting.alpha)),
-        )
+        size, response = 1 / (1 + self.offset), 1 / (self.offset + self.setting.alpha)
+        fields = self.model.channel.plain_fields(size**2, response)
         x = self._encode(self._balanced(fields))
         return np.asarray(x + self.residual(x) / 2)
 
@@ -137,7 +143,7 @@ class Equations:
             if is_balanced(forces) or math.isnan(pull):
                 break
             low, high = (bias, high) if pull > 0 else (low, bias)
-            step = pull / max(forces.stiffness[-1], _TINY)
+            step = pull / max(forces.pull_fall, _TINY)
             if high - low == math.inf:
                 stride *= 4
                 step = math.copysign(min(abs(step), max(stride, 1.0)), step)
@@ -152,7 +158,7 @@ class Equations:
                     "The loss falls for ever as the bias grows, as it does when all labels are "
                     "the same. Use bias=False, or a loss that is bounded below."
                 )
-        if bias and forces.stiffness[-1] * abs(bias) < 1e-2 * forces.noise[-1] ** 0.5:
+        if bias and forces.pull_fall * abs(bias) < 1e-2 * forces.noise[-1] ** 0.5:
             # Between two kinks a whole interval may do. Take zero then, whatever came before.
             centred = channel.forces(fields._replace(bias=0.0))
             if is_balanced(centred):

@@ -1,5 +1,6 @@
 """Learning curves of convex estimators."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,38 @@ from quenched.results.layouts import curve_of
 from quenched.support import checks
 from quenched.tasks.points import Point, Points
 from quenched.theory.statics.assembly import assemble
-from quenched.theory.statics.driver import Solution, Solver
+from quenched.theory.statics.driver import Solver
 from quenched.theory.statics.equations import Model, Setting
-from quenched.theory.statics.observables import Values, fresh_metrics, observe
+from quenched.theory.statics.observables import Values, fresh_metrics, observe, with_errors
+from quenched.theory.statics.solution import Solution
 
 
 @float64
 def erm(problem: Problem, alpha: Any) -> xr.Dataset:
-    """The minimiser of Σ loss + (ridge/2)‖w‖² + lasso‖w‖₁ as d → ∞, for any convex loss.
+    r"""The minimiser of $\sum \text{loss} + \frac{\text{ridge}}2\|w\|^2 + \text{lasso}\,\|w\|_1$.
 
-    Gives `m`, `q`, `bias`, `weight_norm2`, and the test and train errors and losses. Labels ±1
-    add `class_error`, and `losses.square` with a teacher adds `squared_bias` and `variance`.
-    The problem's numbers may be arrays aligned with `alpha`. `ridge=0` is the limit of a small
-    ridge: the minimiser of least norm, if there is one.
+    It is exact as d → ∞, for any convex loss. `ridge=0` is the limit of a small ridge: the
+    minimiser of least norm, if there is one.
 
-    >>> import quenched as qn
+    Parameters
+    ----------
+    problem
+        A linear network on any clusters, a teacher, or its random features. Its numbers may be
+        arrays aligned with `alpha`. A lasso needs one output and no features, and a teacher with
+        several outputs has to treat its classes alike.
+    alpha
+        n/d: a number, or a list for a curve.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, `q`, `bias`, `weight_norm2`, `susceptibility`, and the test and train errors and
+        losses. Labels ±1 add `class_error` and `support_fraction`, a lasso `nonzero_fraction`, and
+        `losses.square` with a teacher `squared_bias` and `variance`. A single point that has no
+        answer raises; in a curve it is NaN, and `status` says why.
+
+    Examples
+    --------
     >>> noiseless = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square)
     >>> round(float(qn.theory.erm(noiseless, alpha=0.5).test_error), 6)
     0.5
@@ -43,23 +61,22 @@ class PointSolver:
     def __init__(self) -> None:
         self._solver = Solver()
         self._problem: Problem | None = None
-        self._models: dict[bool, Model] = {}
+        self._models: dict[tuple[bool, float], Model] = {}
 
     @np.errstate(all="ignore")
-    def solution(self, point: Point) -> Solution:
+    def solution(self, point: Point, temperature: float = 0.0) -> Solution:
         problem, alpha, penalty = point
-        if problem is not self._problem:
+        if problem is not self._problem or len(self._models) > 2:
             self._problem, self._models = problem, {}
-        if penalty.quadratic not in self._models:
-            self._models[penalty.quadratic] = assemble(problem, penalty.quadratic)
-        return self._solver.solve(self._models[penalty.quadratic], Setting(alpha, penalty))
+        if (kind := (penalty.quadratic, temperature)) not in self._models:
+            self._models[kind] = assemble(problem, *kind)
+        return self._solver.solve(self._models[kind], Setting(alpha, penalty))
 
     @np.errstate(all="ignore")
-    def everything(self, point: Point) -> Values:
-        return observe(point.problem, self.solution(point))
+    def everything(self, point: Point, temperature: float = 0.0) -> Values:
+        return with_errors(partial(observe, point.problem), self.solution(point, temperature))
 
     @np.errstate(all="ignore")
     def test_metrics(self, point: Point) -> Values:
-        equations, x, _ = self.solution(point)
-        fields = equations.blurred(equations.fields(x)[0])
-        return fresh_metrics(point.problem, equations.model.channel, fields)
+        solution = self.solution(point)
+        return fresh_metrics(point.problem, solution.model.channel, solution.in_testing)

@@ -15,14 +15,32 @@ from quenched.tasks.hebb import hebb_bias, hebb_problem
 from quenched.tasks.points import Points
 from quenched.theory.statics.assembly import assemble
 from quenched.theory.statics.observables import Values, fresh_metrics
-from quenched.theory.statics.sides import Channel, Fields, Forces, PriorSide
+from quenched.theory.statics.sides import Channel, Forces, PriorSide
 
 
 @float64
 def hebb(data: Data, alpha: Any) -> xr.Dataset:
-    """w = (1/alpha) Σ label·x/√d as d → ∞, with the quantities of `erm` under the square loss.
+    r"""Hebb's rule $w = \frac1\alpha \sum \text{label}\; x/\sqrt d$, as d → ∞.
 
-    On two clusters it takes the bias of least error, and then reaches the Bayes error.
+    On two opposite clusters of one variance it takes the bias of least error, and then reaches the
+    Bayes error. Otherwise it has no bias.
+
+    Parameters
+    ----------
+    data
+        Any clusters, or a teacher that `erm` takes. Random features are refused.
+    alpha
+        n/d: a number, or a list for a curve.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, `q`, `bias`, `weight_norm2`, and the errors and losses of `erm` under the square loss.
+
+    Examples
+    --------
+    >>> round(float(qn.theory.hebb(qn.data.TwoClusters(variance=1), alpha=2).test_error), 4)
+    0.2071
     """
     points = Points(hebb_problem(data), alpha)
     shared = None if points.arrays else assemble(points.problem, quadratic=True)
@@ -46,22 +64,22 @@ def hebb(data: Data, alpha: Any) -> xr.Dataset:
 
 def _values(problem: Problem, channel: Channel, prior: PriorSide, alpha: float) -> Values:
     # At ω ≈ 0 and V ≈ 0 the force of the square loss is the label itself.
-    tiny = np.full(channel.sectors, 1e-24)
-    pulls = channel.forces(Fields(np.zeros((channel.sectors, channel.directions)), tiny, tiny))
-    fields, norms = prior.fields(
-        Forces(pulls.signal, pulls.noise / alpha, 0 * tiny), Penalty(1.0, 0.0)
-    )
-    response = fields.response / alpha
-    fields = fields._replace(response=response, bias=hebb_bias(problem.data, alpha))
+    pulls = channel.forces(channel.plain_fields(1e-24, 1e-24))
+    forces = Forces(pulls.signal, pulls.noise / alpha, 0 * pulls.stiffness)
+    fields, norms = prior.fields(forces, Penalty(1.0, 0.0))
+    data, response = problem.data, fields.response / alpha
+    fields = fields._replace(response=response, bias=hebb_bias(data, alpha))
     values = channel.overlaps(fields, norms) | fresh_metrics(problem, channel, fields)
     # A training sample's output is ω + V·label, and the square loss has η = that/(1 + V).
-    trained = channel.metrics(fields)
-    units = problem.units
-    labels2 = pulls.noise @ [units - 1, 1] if units > 1 else pulls.noise[0]
-    shares, centres, variances = problem.data.clusters()
-    means = centres @ values["m"].T + fields.bias
-    outputs2 = shares @ (variances * np.trace(values["q"]) + np.sum(means**2, axis=1))
-    v = response[0]
-    mse = (1 - v) * values["test_mse"] + v * outputs2 - v * (1 - v) * labels2
-    error = mse if problem.data.label_kind == "real" else trained["error"]
+    v, test_mse = response.item(0), values["test_mse"]
+    if (labels := data.cluster_labels()) is None:
+        labels2 = pulls.noise @ [problem.units - 1, 1] if problem.units > 1 else pulls.noise[0]
+        mse = (1 - v) * test_mse + v * np.trace(values["q"]) - v * (1 - v) * labels2
+    else:
+        shares, centres, variances = data.clusters()
+        labels = labels.reshape(len(shares), -1)
+        shifts = v * variances[:, None] / (shares @ variances) * labels
+        misses = centres @ values["m"].T + fields.bias - labels
+        mse = test_mse + shares @ np.vecdot(shifts, shifts + 2 * misses)
+    error = mse if data.label_kind == "real" else channel.metrics(fields)["error"]
     return values | {"train_error": error, "train_loss": mse / 2}

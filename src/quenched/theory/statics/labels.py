@@ -18,23 +18,24 @@ from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.label_chance import Steps
 from quenched.theory.statics.scalar import BINARY, Nested, Outer, ScalarChannel, Staircase
 from quenched.theory.statics.scalar_loss import ScalarLoss
+from quenched.theory.statics.thermal import loss_at
 
 _LINK_GRID = np.linspace(-11.03, 11.02, 1024)
 _TEACHER_EDGES = np.array([-11, -7, -3.5, 0, 3.5, 7, 11])
 _FAR = 1e11
 
 
-def scalar_channel(teacher: LinkedData, loss: Staged) -> ScalarChannel | None:
+def scalar_channel(teacher: LinkedData, loss: Staged, temperature: float) -> ScalarChannel | None:
     """The exact channel of a staged teacher with one direction and one output, if there is one."""
     norm = teacher.prior.second_moment**0.5
     link = _trace(teacher)
     line = _straight_line(link)
     if teacher.discrete:
-        return _binary_channel(teacher, ScalarLoss(loss, BINARY), link, line)
+        return _binary_channel(teacher, loss_at(loss, BINARY, temperature), link, line)
     density = teacher.label_noise.density()
     if not _depends_on_residual(loss):
         return None
-    of_residual = ScalarLoss(loss, [0.0])
+    of_residual = loss_at(loss, [0.0], temperature)
     if density.log_shape is not None:
         if line is None:
             return None

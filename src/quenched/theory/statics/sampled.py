@@ -1,6 +1,7 @@
 """Channels averaged over Sobol points, with a standard error from independent scrambles."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -18,7 +19,8 @@ from quenched.numerics.matrices import square_root
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
-from quenched.theory.statics.sides import Channel, Fields, Forces
+from quenched.theory.statics.sides import Channel, Fields, Forces, Margins
+from quenched.theory.statics.thermal import Modes, OutputLaw
 
 SCRAMBLES = 8
 CHUNK = 2048
@@ -91,9 +93,11 @@ class SampledScalar(Sampled):
     noise = 1e-9
     sizes = (2**10, 2**13, 2**15)
 
-    def __init__(self, teacher: LinkedData, loss: Staged) -> None:
+    def __init__(self, teacher: LinkedData, loss: Staged, temperature: float) -> None:
         super().__init__(teacher, loss)
-        self.directions = teacher.directions
+        self.directions, self.temperature = teacher.directions, temperature
+        if temperature:
+            self.sizes = self.sizes[:2]
 
     def _solve(self, fields: Fields) -> Floats:
         """η, g and the loss, each (side, sample), at ξ and at −ξ."""
@@ -103,25 +107,55 @@ class SampledScalar(Sampled):
         solve = partial(_proximal, self.loss, response=fields.response[0])
         return in_chunks(solve, CHUNK, omega, labels, result_axis=1).reshape(3, 2, -1)
 
+    def _thermal(self, fields: Fields, means: Callable[[OutputLaw, Floats], Floats]) -> Floats:
+        """Means under the Gibbs law of each output, as (quantity, side, sample)."""
+        labels, parts = np.tile(self.draw.labels, 2), []
+        rest = np.outer([fields.response[0], -np.inf, np.inf], np.ones(len(labels)))
+        table = np.vstack([self._solve(fields).reshape(3, -1), labels, rest])
+        for some in np.array_split(table, len(labels) // CHUNK, axis=1):
+            # Kinks move with the label. Those that are not on it add to the noise of the sample.
+            modes = Modes(*some)
+            law = OutputLaw(self.loss, modes, np.outer(modes.label, [0, 1]), self.temperature)
+            parts.append(means(law, modes.response))
+        return np.hstack(parts).reshape(-1, 2, len(labels) // 2)
+
+    def share_below(self, fields: Fields, margins: Margins) -> Floats:
+        teacher, _, labels, _, weights = self.draw
+        means, total = fields.m[0] @ teacher + fields.bias, 0.0
+        for some in np.array_split(np.arange(len(labels)), max(len(labels) // CHUNK, 1)):
+            sides, bounds = margins.bounds(labels[some], fields.response[0])
+            scores = sides * (bounds - means[some, None]) / fields.spread[0] ** 0.5
+            total += weights[some] @ ndtr(scores)
+        return np.asarray(total)
+
     def forces(self, fields: Fields) -> Forces:
         teacher, normals, _, _, weights = self.draw
-        above, below = self._solve(fields)[1]
+        if self.temperature:
+            above, below = self._thermal(fields, OutputLaw.mean_force)[0]
+        else:
+            above, below = self._solve(fields)[1]
         # Stein's lemma gives V̂ from g alone, which is continuous where its derivative is not.
         fall = weights @ ((below - above) * normals[0]) / (2 * fields.spread[0] ** 0.5)
         stiffness = fall / (weights @ normals[0] ** 2)
         pulls = weights * (above + below) / 2
         signal = teacher @ pulls + fields.m * stiffness
         noise = weights @ (above**2 + below**2) / 2
-        return Forces(signal, np.array([noise]), np.array([stiffness]), pulls.sum())
+        return Forces(signal, np.array([noise]), np.array([stiffness]), pulls.sum(), stiffness)
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         _, _, labels, means, weights = self.draw
         point, _, loss = self._solve(fields)
         fresh = not fields.response[0]
-        mse = ((point - (means if fresh else labels)) ** 2).mean(axis=0) @ weights
+        squares, errors = (
+            (point - (means if fresh else labels)) ** 2,
+            (1 - np.sign(point * labels)) / 2,
+        )
+        if self.temperature and not fresh:
+            loss, squares, errors = self._thermal(fields, OutputLaw.errors)
+        mse = squares.mean(axis=0) @ weights
         metrics = {"loss": loss.mean(axis=0) @ weights, "mse": mse + fresh * self.noise_variance}
         if self.teacher.label_kind == "binary":
-            wrong = weights * (1 - np.sign(point * labels)).mean(axis=0) / 2
+            wrong = weights * errors.mean(axis=0)
             if fresh:
                 wrong = weights * ndtr(-labels * point.mean(axis=0) / fields.spread[0] ** 0.5)
             shares = [wrong[labels == y].sum() / weights[labels == y].sum() for y in (1, -1)]

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 
+from quenched.numerics.gaussians import normal_density
+from quenched.numerics.panels import ORDER, panel_rule
 from quenched.numerics.quadrature import Indices, Integrals, integrate
 from quenched.support.checks import Floats
-from quenched.support.errors import DivergenceError
+from quenched.support.errors import ConvergenceError, DivergenceError
 from quenched.theory.statics.label_chance import LabelChance, Steps
-from quenched.theory.statics.scalar_loss import Cases, ScalarLoss
-from quenched.theory.statics.sides import Channel, Fields, Forces, rounding_noise
+from quenched.theory.statics.scalar_loss import GAUSSIAN_EDGES, Cases, ScalarLoss
+from quenched.theory.statics.sides import Channel, Fields, Forces, Margins, rounding_noise
 
 BINARY = [1.0, -1.0]
 _BOTH = np.arange(2)
@@ -27,9 +31,13 @@ class ScalarChannel(Channel):
     def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
         """The four quantities of `kind`, and a fifth, for each label.
 
-        The fifth is the first times the cause of the label: the teacher's field, or the cluster.
+        The fifth is the first times the teacher's field.
         """
         raise NotImplementedError
+
+    def by_label(self, values: Floats) -> Floats:
+        """For a subclass whose `average` is by something finer than the label."""
+        return values
 
     def signal(self, sums: Floats, m: float) -> float:
         """m̂ from the sums of the forces. By Stein's lemma, it is E[νg] + mV̂."""
@@ -39,10 +47,11 @@ class ScalarChannel(Channel):
         values, error = self._within_tolerance(self.loss.forces, fields)
         sums = values.sum(axis=1)
         signal = np.array([[self.signal(sums, fields.m[0, 0])]])
-        return Forces(signal, sums[1:2], sums[2:3], sums[0], error)
+        return Forces(signal, sums[1:2], sums[2:3], sums[0], sums[2], error)
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
-        (loss, mse, wrong, mass, _), error = self._within_tolerance(self.loss.metrics, fields)
+        values, error = self._within_tolerance(self.loss.metrics, fields)
+        loss, mse, wrong, mass = self.by_label(values)[:4]
         metrics = {"loss": loss.sum(), "mse": mse.sum(), "quadrature": np.array(error)}
         if len(mass) == 2:
             metrics |= {"error": wrong.sum(), "class_error": wrong / mass}
@@ -61,33 +70,6 @@ class ScalarChannel(Channel):
             "bias": np.array([fields.bias]),
             "weight_norm2": norms[0],
         }
-
-
-@dataclass
-class OnOneAxis(ScalarChannel):
-    """ω = centre·w·w*/d + bias + noise of variance Δq."""
-
-    loss: ScalarLoss
-    teacher_norm: float
-    variance: float
-    weights: Floats
-    centres: Floats
-    label: Indices
-
-    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
-        causes = self.centres * self.teacher_norm / self.variance**0.5
-        deviation = np.full(len(causes), fields.variance[0] ** 0.5)
-        cases = Cases(self.label, causes * fields.m[0, 0] + fields.bias, deviation, self.weights)
-        values, error = kind(cases, fields.response[0], tolerance)
-        by_label = self.label[:, None] == _BOTH
-        return Integrals(np.vstack([values, causes * values[0]]) @ by_label, error)
-
-    def signal(self, sums: Floats, m: float) -> float:
-        return float(sums[4])
-
-    def overlaps(self, fields: Fields, norms: Floats) -> dict[str, Floats]:
-        found = super().overlaps(fields, norms)
-        return found | {"m": found["m"] / self.variance**0.5, "q": found["q"] / self.variance}
 
 
 @dataclass
@@ -124,6 +106,21 @@ class Staircase(ScalarChannel):
     def signal(self, sums: Floats, m: float) -> float:
         return float(sums[3])
 
+    def share_below(self, fields: Fields, margins: Margins) -> Floats:
+        variance, total = fields.variance.item(), 0.0
+        chance = LabelChance(
+            self.steps, fields.m.item() / variance**0.5, fields.spread.item() / variance
+        )
+        sides, bounds = margins.bounds(self.loss.labels, fields.response[0])
+        scores = (sides * (bounds - fields.bias) / variance**0.5).clip(*GAUSSIAN_EDGES[[0, -1]])
+        for side, cuts in zip(sides, scores, strict=True):
+            edges = np.unique(np.r_[GAUSSIAN_EDGES, (side * chance.edges()).clip(-9, 9), cuts])
+            x, weights = panel_rule(edges)
+            masses = weights * normal_density(x) * chance(side * x, side)[0]
+            below = np.r_[0, masses.reshape(-1, ORDER).sum(axis=1).cumsum()]
+            total += below[edges.searchsorted(cuts)]
+        return np.asarray(total)
+
 
 @dataclass
 class Outer:
@@ -151,16 +148,37 @@ class Nested(ScalarChannel):
     over_teacher: bool
     slope: float = 0.0
 
-    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
-        m = fields.m[0, 0]
+    def _gaussians(self, fields: Fields, t: Floats) -> tuple[Floats, Floats, Floats]:
+        """At outer nodes `t`, the weights (node, kind), the means (node) and deviations (kind)."""
+        m, (weights, shifts) = fields.m[0, 0], self.outer.terms(t)
         loose = 0.0 if self.over_teacher else (m - self.slope) ** 2
-        deviations = np.sqrt(fields.spread[0] + loose + self.variances)
+        means = fields.bias - shifts + (m * t if self.over_teacher else 0)
+        return weights, means, np.sqrt(fields.spread[0] + loose + self.variances)
+
+    def share_below(self, fields: Fields, margins: Margins) -> Floats:
+        sides, bounds = margins.bounds(self.loss.labels[self.label], fields.response[0])
+
+        def inner(bounds: Floats, t: Floats, _: Indices | None = None) -> Floats:
+            weights, means, deviations = self._gaussians(fields, t.ravel())
+            shares = ndtr(sides * (bounds - means[:, None, None]) / deviations[:, None])
+            return np.asarray(np.einsum("nk,nkm->mn", weights, shares).reshape(-1, *t.shape))
+
+        if not self.outer.edges.size:
+            return inner(bounds, np.zeros(1))[:, 0]
+        parts = [
+            integrate(partial(inner, some), self.outer.edges, 1e-7, 1.0)
+            for some in np.array_split(bounds, 1 + bounds.shape[1] // 16, axis=1)
+        ]
+        if max(part.error for part in parts) > 1e-5:
+            raise ConvergenceError("The law of the margins is too sharp to integrate. Add a ridge.")
+        return np.concatenate([part.values.sum(axis=1) for part in parts])
+
+    def average(self, kind: Average, fields: Fields, tolerance: float) -> Integrals:
         by_label = self.label[:, None] == np.arange(len(self.loss.labels))
         errors = [0.0]
 
         def inner(t: Floats) -> Floats:
-            weights, shifts = self.outer.terms(t)
-            means = fields.bias - shifts + (m * t if self.over_teacher else 0)
+            weights, means, deviations = self._gaussians(fields, t)
             kept = weights > 0
             nodes, kinds = np.nonzero(kept)
             values = np.zeros((5, *weights.shape))

@@ -1,6 +1,7 @@
 """Gaussian averages of the proximal map of a scalar loss, on panels that follow its kinks."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,9 +36,16 @@ class Cases(NamedTuple):
     deviation: Floats
     weight: Floats
     chance: LabelChance | None = None
+    response_factor: Floats | None = None
+    """What V is multiplied by, if that differs from case to case."""
+
+    def responses(self, response: float) -> Floats:
+        factor = np.ones(len(self.label)) if self.response_factor is None else self.response_factor
+        return response * factor
 
 
-class Mesh(NamedTuple):
+@dataclass
+class Mesh:
     """The proximal map at the nodes of some panels, for the cases and the V that they were cut for.
 
     The pairs (η, g) lie on the graph of the loss's slope, which does not depend on V. So they
@@ -53,24 +61,38 @@ class Mesh(NamedTuple):
     solved: Floats
     """η, g, −∂g/∂ω and the loss"""
 
+    def serves(self, response: float) -> bool:
+        return 0.3 * self.response <= response <= 3 * self.response
+
+    def errors(self, response: float) -> tuple[Floats, Floats, Floats]:
+        """At each node the loss, the squared error and the misclassification."""
+        point, loss = self.solved[0], self.solved[3]
+        wrong = 0.5 - np.clip(self.labels * point * 1e19, -0.5, 0.5)
+        return loss, (point - self.labels) ** 2, wrong
+
+    def forces(self, response: float, stretch: Floats) -> tuple[Floats, Floats]:
+        """At each node g, and −∂g/∂ω times the `stretch` of ω since the mesh was cut."""
+        return self.solved[1], self.solved[2]
+
     def integrand(self, cases: Cases, response: float, measuring: bool) -> tuple[Floats, Floats]:
         """The standard scores of the nodes, and the integrand in the score that they first had."""
-        point, force, stiffness, loss = self.solved
-        change, own = response - self.response, self.case
+        change: Any = response - self.response
+        if cases.response_factor is not None:
+            change = change * cases.response_factor[self.case, None]
         table = np.array([self.cases.mean - cases.mean, 1 / cases.deviation, cases.weight])
         table[2] *= self.cases.deviation * table[1] * (2 * np.pi) ** -0.5
-        shift, scale, weight = table[:, own, None]
-        x = (self.offset + shift - change * force) * scale
-        density, stretch = weight * np.exp(-0.5 * x * x), 1 + change * stiffness
+        shift, scale, weight = table[:, self.case, None]
+        x = (self.offset + shift - change * self.solved[1]) * scale
+        density, stretch = weight * np.exp(-0.5 * x * x), 1 + change * self.solved[2]
         chance, slope = cases.chance(x, self.labels) if cases.chance else (1.0, 0.0)
         values = np.empty((4, *x.shape))
         if measuring:
-            margin = self.labels * point
+            loss, mse, wrong = self.errors(response)
             values[3] = density * stretch * chance
             values[0] = np.where(values[3] > 0, loss * values[3], 0)
-            values[1] = (point - self.labels) ** 2 * values[3]
-            values[2] = (0.5 - np.clip(margin * 1e19, -0.5, 0.5)) * values[3]
+            values[1], values[2] = mse * values[3], wrong * values[3]
         else:
+            force, stiffness = self.forces(response, stretch)
             pulled = force * density * stretch
             values[0], values[3] = pulled * chance, pulled * slope
             values[1], values[2] = values[0] * force, stiffness * density * chance
@@ -88,15 +110,21 @@ class ScalarLoss:
         self._staged, self.loss, self.labels = loss, jax.device_put(loss), np.array(labels)
         marks = [_landmarks(profile(loss, label).slope) for label in labels]
         longest = max(mark.shape[1] for mark in marks)
-        self._points, self._slopes = np.stack([padded(mark, longest, 1) for mark in marks], axis=1)
-        self._reach = np.stack([self.labels, self._points[:, 0], self._points[:, -1]])
+        self.landmarks, self._slopes = np.stack(
+            [padded(mark, longest, 1) for mark in marks], axis=1
+        )
+        self.reach = np.stack([self.labels, self.landmarks[:, 0], self.landmarks[:, -1]])
         far = np.full((len(labels), 1), np.inf)
-        self._brackets = np.hstack([-far, self._points, far])
+        self._brackets = np.hstack([-far, self.landmarks, far])
         self._meshes: dict[bool, tuple[Mesh, Floats, Indices]] = {}
 
     def is_mirrored(self) -> bool:
         """Whether the loss at label −1 is that at +1 with the output negated."""
         return keeps_loss(self._staged, np.ones(512), lambda h, y: (-h, -y), rtol=1e-13)
+
+    def completed(self, mesh: Mesh) -> Mesh:
+        """With whatever else a subclass needs at the proximal points."""
+        return mesh
 
     def forces(self, cases: Cases, response: float, tolerance: float) -> Integrals:
         """By case, weight × the mean of g, g² and −∂g/∂ω, and given a `chance` of g·∂ln Z."""
@@ -117,7 +145,7 @@ class ScalarLoss:
         mesh, widths, ends = self._meshes[bool(response)]
         if not (
             cases.label.tobytes() == mesh.cases.label.tobytes()
-            and 0.3 * mesh.response <= response <= 3 * mesh.response
+            and mesh.serves(response)
             and (2 * cases.deviation > mesh.cases.deviation).all()
         ):
             return None
@@ -137,11 +165,11 @@ class ScalarLoss:
     def _on_new_mesh(
         self, cases: Cases, response: float, tolerance: float, measuring: bool
     ) -> Integrals:
-        label, mean, deviation, _, chance = cases
+        label, mean, deviation, _, chance, _ = cases
         edges = GAUSSIAN_EDGES if response else WIDE_EDGES
-        marks = ((self._points + response * self._slopes)[label] - mean[:, None]) / deviation[
-            :, None
-        ]
+        responses = cases.responses(response)
+        places = self.landmarks[label] + responses[:, None] * self._slopes[label]
+        marks = (places - mean[:, None]) / deviation[:, None]
         common = np.concatenate([edges, chance.edges()]) if chance else edges
         cuts = np.concatenate([marks, np.broadcast_to(common, (len(label), len(common)))], axis=1)
         meshes: list[Mesh] = []
@@ -151,13 +179,13 @@ class ScalarLoss:
             cell = (marks[case] < x[:, ORDER // 2, None]).sum(axis=1)
             table = np.empty((len(x), ORDER + 6))
             table[:, :ORDER] = mean[case, None] + offset
-            table[:, ORDER : ORDER + 3] = self._reach.T[own]
+            table[:, ORDER : ORDER + 3] = self.reach.T[own]
             table[:, -3] = self._brackets[own, cell]
             table[:, -2] = self._brackets[own, cell + 1]
-            table[:, -1] = response
-            meshes.append(
-                Mesh(cases, response, case, offset, self.labels[own, None], self._proximal(table))
-            )
+            table[:, -1] = responses[case]
+            solved = self._proximal(table)
+            mesh = Mesh(cases, response, case, offset, self.labels[own, None], solved)
+            meshes.append(self.completed(mesh))
             return meshes[-1].integrand(cases, response, measuring)[1]
 
         cuts = np.sort(cuts.clip(edges[0], edges[-1]))

@@ -1,7 +1,5 @@
 """The number of samples per dimension up to which a hyperplane separates the two labels."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import optimize
 from scipy.special import ndtr
@@ -14,30 +12,48 @@ from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
 from quenched.theory.statics.assembly import ridge_of
+from quenched.theory.statics.clusters import whiten
 from quenched.theory.statics.labels import binary_nodes
 
 
 @float64
 def separability(data: Data, bias: bool = True) -> float:
-    """α* = 1/min over (s, b) of E(ξ − label·(s·ν + b))₊², or inf if every sample is separable.
+    r"""The α = n/d up to which a hyperplane separates the two labels, as d → ∞.
 
-    ν is the input along the teacher or the clusters' axis, in units of the noise, and ξ is
-    standard normal. Below α* the hinge loss reaches zero and the logistic loss has no minimiser.
+    $1/\alpha^* = \min_{s, b} E\,(\xi - \text{label}\,(s\cdot\nu + b))_+^2$, where ν is the input
+    along the teacher or the clusters' centres, in units of the noise, and ξ is standard normal.
+    Below α* the hinge loss reaches zero and the logistic loss has no minimiser.
+
+    Parameters
+    ----------
+    data
+        Any clusters of two classes, or a teacher with one direction and labels ±1, with or without
+        a spectrum or random features. Three or more classes are refused.
+    bias
+        Whether the hyperplane may miss the origin.
+
+    Returns
+    -------
+    float
+        α*, or `inf` if every sample is separable.
+
+    Examples
+    --------
+    >>> round(qn.thresholds.separability(qn.data.TwoClusters(variance=1)), 3)
+    3.7
     """
     checks.instance("data", data, Data, "data.TwoClusters(variance=1.0)")
     bias = checks.flag("bias", bias)
     require_single_numbers(data, "separability")
     if (labels := data.cluster_labels()) is not None:
-        shares, centres, variance = data.along_one_axis()
-        centres = centres * (data.prior.second_moment / variance) ** 0.5
-        return _threshold(shares, labels, centres, lambda s: (1 + s * s, 2 * s), bias)
+        return _of_clusters(data, labels, bias)
     teacher = data.teacher_side()
     if teacher.label_kind != "binary" or teacher.directions > 1:
         raise UnsupportedError(
             "separability needs labels ±1 from clusters or from a teacher with one direction. "
             "For others, look for where the train_loss of theory.erm with losses.hinge leaves zero."
         )
-    prior = ridge_of(data)
+    prior = ridge_of(data, data.covariance())
     rank = prior.rank
     if features := data.feature_map():
         bias = bias or features.hermite().mean != 0
@@ -52,10 +68,26 @@ def separability(data: Data, bias: bool = True) -> float:
     if explained > 1 - 1e-12 and _splits(nu[weights > 0], labels[weights > 0], bias):
         return np.inf
     unseen = max(1 - explained, 0)
-    threshold = _threshold(
-        weights, labels, explained**0.5 * nu, lambda s: (1 + unseen * s * s, 2 * unseen * s), bias
-    )
-    return float(rank * threshold)
+    means = np.c_[explained**0.5 * nu, np.full(len(nu), bias)]
+    return float(rank * _threshold(weights, labels[:, None] * means, unseen))
+
+
+def _of_clusters(data: Data, labels: Floats, bias: bool) -> float:
+    if data.label_shape:
+        classes = labels.argmax(axis=1)
+        if len(np.unique(classes)) > 2:
+            raise UnsupportedError(
+                "separability takes two classes. More have no single threshold, since some can be "
+                "split from the rest while others overlap. Ask for each pair or group with labels "
+                "±1, or look for where the train_error of theory.erm at a small ridge leaves zero."
+            )
+        labels = np.where(classes == classes[0], 1.0, -1.0)
+    if bias and not np.ptp(labels):
+        return np.inf
+    # No invertible map of the inputs changes what is separable.
+    shares, centres, variances, _, _, spectrum = whiten(data, labels)
+    means = np.c_[centres, np.full(len(shares), bias)] * (labels / variances**0.5)[:, None]
+    return ridge_of(data, spectrum).rank * _threshold(shares, means, 1.0)
 
 
 def _splits(nu: Floats, labels: Floats, bias: bool) -> bool:
@@ -65,26 +97,20 @@ def _splits(nu: Floats, labels: Floats, bias: bool) -> bool:
     return int(np.count_nonzero(np.diff(labels[np.argsort(nu)]))) == 1
 
 
-def _threshold(
-    weights: Floats,
-    labels: Floats,
-    means: Floats,
-    variance: Callable[[float], tuple[float, float]],
-    bias: bool,
-) -> float:
-    """For margins that are Gaussian, with mean label·(s·means + b) and variance `variance(s)`."""
+def _threshold(weights: Floats, means: Floats, unseen: float) -> float:
+    """For Gaussian margins, with the means `means`·(s, b) and the variance 1 + unseen·‖s‖²."""
 
     def log_shortfall(parameters: Floats) -> tuple[float, Floats]:
-        s, b = parameters
-        total, growth = variance(s)
-        k = -labels * (s * means + b * bias) / total**0.5
+        growth = unseen * np.append(parameters[:-1], 0)
+        total = 1 + growth @ parameters
+        k = -means @ parameters / total**0.5
         tail, density = ndtr(k), normal_density(k)
         value = total * (weights @ ((1 + k * k) * tail + k * density)) + 1e-300
-        pulls = -2 * total**0.5 * weights * labels * (k * tail + density)
-        slopes = [pulls @ means + growth * (weights @ tail), pulls.sum() * bias]
-        return np.log(value), np.array(slopes) / value
+        pulls = -(total**0.5) * weights * (k * tail + density)
+        return np.log(value), 2 * (pulls @ means + growth * (weights @ tail)) / value
 
+    start = np.zeros(means.shape[1])
     found = optimize.minimize(
-        log_shortfall, np.zeros(2), jac=True, method="BFGS", options={"gtol": 1e-10}
+        log_shortfall, start, jac=True, method="BFGS", options={"gtol": 1e-10}
     )
     return float(np.exp(-found.fun)) if found.fun > -680 else np.inf

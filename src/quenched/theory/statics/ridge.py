@@ -1,21 +1,15 @@
-"""The prior side: ridge under any covariance or random features, and any penalty entry by entry."""
+"""The prior side of a ridge, under any covariance or random features."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quenched.model.feature_map import Hermite
 from quenched.model.penalty import Penalty
-from quenched.model.priors import Components
 from quenched.model.spectrum import Spectrum
-from quenched.numerics.gaussians import normal_density
-from quenched.numerics.panels import panel_rule
 from quenched.support.checks import Floats
 from quenched.theory.statics.sides import Fields, Forces, PriorSide
-
-_EDGES = np.array([-12.0, -7, -3.5, 0, 3.5, 7, 12])
 
 
 class Gains(NamedTuple):
@@ -37,8 +31,13 @@ class Ridge(PriorSide):
     """
 
     def __init__(
-        self, spectrum: Spectrum, features: Hermite | None = None, narrowness: float = 0.0
+        self,
+        spectrum: Spectrum,
+        features: Hermite | None = None,
+        narrowness: float = 0.0,
+        temperature: float = 0.0,
     ) -> None:
+        self._temperature, self._on_features = temperature, features is not None
         self.narrowness, self.per_weight = narrowness, narrowness if features else 1.0
         linear, self.rest = (features.slope**2, features.rest) if features else (1.0, 0.0)
         seen, fractions, signal = linear * spectrum.eigenvalues, spectrum.fractions, spectrum.signal
@@ -62,6 +61,13 @@ class Ridge(PriorSide):
             rows.append((gains.overlap, spread, gains.response, norm2))
         table = np.array(rows)
         return Fields(forces.signal * table[:, :1], table[:, 1], table[:, 2]), table[:, 3]
+
+    def thermal_norm(self, forces: Forces, penalty: Penalty) -> float:
+        """T times the mean of 1/(λ + V̂s) over the weights, which on features is 1/χ."""
+        (seen, fractions, _), stiffness = self._spectrum, forces.stiffness[0]
+        if self._on_features:
+            return float(self._temperature / self._effective_ridge(stiffness, penalty.ridge))
+        return float(self._dot(fractions, self._temperature / (penalty.ridge + stiffness * seen)))
 
     def gains(self, stiffness: float, ridge: float) -> Gains:
         (seen, fractions, signal), dot = self._spectrum, self._dot
@@ -98,33 +104,19 @@ class Ridge(PriorSide):
         return np.float64(chi)
 
 
-@dataclass
-class EntryByEntry(PriorSide):
-    """Isotropic inputs of variance Δ: w is the proximal point of √Δ(m̂w* + √q̂ξ)/(λ + ΔV̂)."""
-
-    teacher: Components
-    """The law of w*, scaled to a second moment of 1."""
-    mean_eigenvalue: float
-    least_eigenvalue: float
+class MatrixRidge(Ridge):
+    """Several outputs with no symmetry, and no features. The axes of V̂ decouple them."""
 
     def fields(self, forces: Forces, penalty: Penalty) -> tuple[Fields, Floats]:
-        signal, noise = forces.signal[0, 0], forces.noise[0]
-        scale = self.mean_eigenvalue
-        stiffness = penalty.ridge / scale + forces.stiffness[0]
-        threshold, step = penalty.kink / scale**0.5, 1 / (scale * stiffness)
-        parts = []
-        for weight, mean, variance in zip(*self.teacher, strict=True):
-            deviation = (signal**2 * variance + noise) ** 0.5
-            kinks = (np.array([-threshold, threshold]) - signal * mean) / deviation
-            x, widths = panel_rule(np.r_[_EDGES, np.clip(kinks, -12, 12)])
-            field = signal * mean + deviation * x
-            student = scale**0.5 * penalty.proximal(scale**0.5 * step * field, step)
-            teacher = mean + signal * variance / deviation * x
-            unseen = np.full_like(x, variance * noise / deviation**2)
-            parts.append([weight * widths * normal_density(x), student, teacher, unseen])
-        weights, student, teacher, unseen = np.concatenate(parts, axis=1)
-        m = weights @ (student * teacher)
-        spread = weights @ ((student - m * teacher) ** 2 + m * m * unseen)
-        response = weights @ (student != 0) / stiffness
-        fields = Fields(np.array([[m]]), np.array([spread]), np.array([response]))
-        return fields, fields.variance / scale
+        seen, fractions, shares = map(np.atleast_1d, self._spectrum)
+        stiffness, axes = np.linalg.eigh(forces.stiffness)
+        inverse = 1 / (penalty.ridge + np.outer(np.maximum(stiffness, 0), seen))
+        passed = seen * inverse
+        overlap = passed @ shares
+        misfit = passed - overlap[:, None]
+        signal, noise = axes.T @ forces.signal, axes.T @ forces.noise @ axes
+        square = signal @ signal.T
+        spread = square * (misfit * shares @ misfit.T) + noise * (passed * fractions @ passed.T)
+        norms = square * (passed * shares @ inverse.T) + noise * (passed * fractions @ inverse.T)
+        m, response = axes * overlap @ signal, axes * (passed @ fractions) @ axes.T
+        return Fields(m, axes @ spread @ axes.T, response), axes @ norms @ axes.T
