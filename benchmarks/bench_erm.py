@@ -1,5 +1,7 @@
 """Learning curves of convex estimators, beside one fit of scikit-learn."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -59,6 +61,46 @@ def main():
         "tune the ridge of the logistic loss at one alpha",
         seconds(lambda: qn.tune(logistic, "ridge", 2), 3),
         "s",
+    )
+    mixtures()
+    hinged = qn.Problem(clusters.data, qn.losses.hinge, ridge=0.1, bias=True)
+    beside_erm({"logistic, sign teacher": logistic, "hinge, clusters": hinged}, alpha)
+    kinked_fits()
+
+
+def mixtures():
+    centres, variances = [[1, 0], [-0.5, 0.8], [0, -1]], [0.4, 1.5, 0.8]
+    binary, three = (qn.data.Clusters(centres, y, variances) for y in ([1, -1, -1], [0, 1, 2]))
+    for name, data, loss, alpha in [
+        (
+            "100-point logistic curve on three unequal clusters",
+            binary,
+            qn.losses.logistic,
+            np.linspace(0.05, 5, 100),
+        ),
+        ("one cross-entropy point on them as three classes", three, qn.losses.cross_entropy, 3),
+    ]:
+        problem = qn.Problem(data, loss, ridge=0.1, bias=True)
+        report(name, seconds(partial(qn.theory.erm, problem, alpha), 3), "s")
+
+
+def beside_erm(problems, alpha):
+    for name, problem in problems.items():
+        erm = seconds(partial(qn.theory.erm, problem, alpha), 3)
+        gibbs = seconds(partial(qn.theory.gibbs, problem, alpha, 0.3), 3)
+        margins = seconds(partial(qn.theory.margins, problem, alpha, np.linspace(-2, 4, 100)), 3)
+        report(f"Gibbs curve over the erm curve: {name}", gibbs / erm, "x", at_most=5)
+        report("  100 margins at each of its points, over the same", margins / erm, "x", at_most=5)
+
+
+def kinked_fits():
+    noisy = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.1))
+    huber, absolute = (
+        seconds(partial(qn.simulate.erm, qn.Problem(noisy, loss, ridge=0.1), 3, 400, 2), 3)
+        for loss in (qn.losses.huber(1.0), qn.losses.absolute)
+    )
+    report(
+        "simulate.erm, absolute loss over Huber's, d=400, alpha=3", absolute / huber, "x", at_most=2
     )
 
 

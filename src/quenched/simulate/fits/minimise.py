@@ -2,7 +2,7 @@
 
 Smooth objectives take Newton's method. Kinks, in the loss or in the penalty, take the proximal
 method of multipliers, whose smooth subproblems take the same Newton's method. Either way a fit
-is returned only once the optimality conditions hold.
+is returned only once the optimality conditions hold, as it is by the shortcut in `interior`.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from quenched.model.penalty import Penalty
-from quenched.simulate.fits.objectives import DataTerm, Slopes
+from quenched.simulate.fits.interior import interior_point
+from quenched.simulate.fits.objectives import DataTerm, Slopes, gradient_scale
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, NoMinimiserError
 
@@ -45,7 +46,11 @@ def minimise(
     # Not exactly zero, where automatic derivatives of |h| and max(h, 0) are arbitrary.
     theta = 1e-30 * np.random.default_rng(0).standard_normal(penalised.shape)
 
+    kinks = term.single_kinks() if kinked and penalty.quadratic and units == 1 else None
+
     def solve(ridge: float, theta: Floats) -> Floats:
+        if kinks and (found := interior_point(design, kinks, ridge * penalised[:, 0])) is not None:
+            return found[:, None]
         if kinked or not penalty.quadratic:
             by_entry = penalty._replace(ridge=ridge).scaled(penalised)
             return _multipliers(design, term, kinked, by_entry, theta)
@@ -150,7 +155,7 @@ def _multipliers(
         size, reach = np.abs(theta).max() + 1e-4 / max(strength, 1), np.abs(h).max() + 1e-4
         off_loss = kinked * softness * np.abs(new_loss - on_loss).max() / reach
         off_weights = give * np.abs(new_weights - on_weights).max() / size
-        pulled = drag * np.abs(theta - anchor).max() / _gradient_scale(design, new_loss)
+        pulled = drag * np.abs(theta - anchor).max() / gradient_scale(design, new_loss)
         gap = max(off_loss, off_weights, pulled, slack)
         sparse = np.where(np.abs(theta / give + on_weights) < kink, 0, theta)
         on_loss, on_weights, anchor = new_loss, new_weights, theta
@@ -171,13 +176,6 @@ def _certified(theta: Floats, gap: float) -> Floats:
     return theta
 
 
-def _gradient_scale(design: Floats, slopes: Floats) -> float:
-    """The size that an entry of the gradient would have if the samples pulled at random."""
-    return float(
-        np.linalg.norm(design[0]) * np.linalg.norm(slopes) / design.shape[1] ** 0.5 + 1e-300
-    )
-
-
 def _newton(
     design: Floats, objective: Smooth, theta: Floats, goal: float, steps: int = 200
 ) -> tuple[Floats, float]:
@@ -187,7 +185,7 @@ def _newton(
     for count in range(steps + 1):
         pull, stiffness = objective.penalty(theta)
         gradient = design.T @ slopes.first + pull
-        gap = np.abs(gradient).max() / _gradient_scale(design, slopes.first)
+        gap = np.abs(gradient).max() / gradient_scale(design, slopes.first)
         if not min(gap, moved) >= goal or count == steps:
             break
         step = -_solve(design, slopes.second, stiffness, gradient, min(0.1, gap**0.5))

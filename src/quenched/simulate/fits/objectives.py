@@ -21,9 +21,17 @@ class Slopes(NamedTuple):
     """(sample, unit, unit)"""
 
 
+class Kinks(NamedTuple):
+    """For each sample, the output at which its loss bends, and the slope on either side."""
+
+    place: Floats
+    left: Floats
+    right: Floats
+
+
 class DataTerm:
     def __init__(self, loss: Staged, labels: Floats) -> None:
-        self.count = len(labels)
+        self.count, self._reach = len(labels), 1e3 + 10 * np.abs(labels).max()
         self._size = padded_size(self.count, 1024)
         self._loss, self._labels = jax.device_put((loss, padded(labels, self._size)))
 
@@ -35,6 +43,27 @@ class DataTerm:
         """Those of min over η of loss(η) + (η − h)²/(2·softness), for a sum over the units."""
         parts = _envelope_slopes(self._loss, padded(h, self._size), self._labels, softness)
         return Slopes(*(np.asarray(part)[: self.count] for part in parts))
+
+    def single_kinks(self) -> Kinks | None:
+        """For one output, if every sample's loss is straight on both sides of one kink."""
+        far = np.full((self.count, 1), self._reach)
+        left, right = self.slopes(-far).first, self.slopes(far).first
+        if not (np.isfinite(right - left) & (right > left)).all():
+            return None
+        # With a slope between the two, and so soft an envelope, the proximal point is the kink.
+        softness = self._reach / (right - left).min()
+        h = softness * (left + right) / 2
+        place = h - softness * self.envelope_slopes(h, softness).first
+        beside = (self.slopes(place + side * 1e-12 * far).first for side in (-1, 1))
+        straight = all(map(np.array_equal, beside, (left, right)))
+        return Kinks(place[:, 0], left[:, 0], right[:, 0]) if straight else None
+
+
+def gradient_scale(design: Floats, slopes: Floats) -> float:
+    """The size that an entry of the gradient would have if the samples pulled at random."""
+    return float(
+        np.linalg.norm(design[0]) * np.linalg.norm(slopes) / design.shape[1] ** 0.5 + 1e-300
+    )
 
 
 def _gradient(loss: Staged, h: Array, label: Array) -> Array:

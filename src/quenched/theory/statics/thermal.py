@@ -5,14 +5,15 @@ It is log-concave with its mode at the proximal point η, so a few panels about 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import in_chunks, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.panels import ORDER, legendre, row_panels
 from quenched.support.checks import Floats
@@ -55,31 +56,39 @@ class OutputLaw:
             lambda part: _nodes(loss, part, temperature), _PANELS_AT_ONCE, panels, result_axis=1
         )
 
-    def _weighted(self, response: Floats) -> Callable[[Any], Floats]:
-        """The function that takes the mean of values at the nodes, for each sample's V."""
-        shift, width = self._nodes[0], self.temperature * response[self._sample, None]
-        weight = self._nodes[3] * np.exp(shift * shift * (-0.5 / width))
-        mass = np.add.reduceat(weight @ np.ones(ORDER), self._firsts)
-        return lambda x: np.add.reduceat(np.einsum("pn,pn->p", weight, x), self._firsts) / mass
+    @cached_property
+    def _for_forces(self) -> Floats:
+        shift, _, slope, _ = self._nodes
+        return np.stack([shift, shift * shift, slope, slope * shift])
+
+    @cached_property
+    def _for_errors(self) -> Floats:
+        output = self.modes.point[self._sample, None] + self._nodes[0]
+        label = self.modes.label[self._sample, None]
+        return np.stack([self._nodes[1], (output - label) ** 2, output * label < 0])
+
+    def _means(self, values: Floats, response: Floats) -> Floats:
+        """Those of (quantity, panel, node) values, for each sample's V."""
+        weight = self._for_forces[1] * (-0.5 / self.temperature / response)[self._sample, None]
+        np.exp(weight, out=weight)
+        weight *= self._nodes[3]
+        sums = np.add.reduceat(np.einsum("qpn,pn->qp", values, weight), self._firsts, axis=1)
+        return np.asarray(sums / np.add.reduceat(weight @ np.ones(ORDER), self._firsts))
 
     def errors(self, response: Floats) -> Floats:
         """The mean loss, squared error and misclassification. Zero has to be among the cuts."""
-        (shift, loss, *_), mean = self._nodes, self._weighted(response)
-        output = self.modes.point[self._sample, None] + shift
-        label = self.modes.label[self._sample, None]
-        return np.array([mean(loss), mean((output - label) ** 2), mean(1.0 * (output * label < 0))])
+        return self._means(self._for_errors, response)
 
     def mean_force(self, response: Floats) -> Floats:
-        """g alone, from the mean output, which is continuous even if a kink is not among the cuts."""
-        return np.array([self.modes.force + self._weighted(response)(self._nodes[0]) / response])
+        """g alone, from the mean output, which is continuous even if a kink is not a cut."""
+        return self.modes.force + self._means(self._nodes[:1], response) / response
 
     def forces(self, response: Floats) -> Floats:
         """g and −∂g/∂ω. Integration by parts gives each two forms, of which one may cancel."""
-        (shift, _, slope, _), mean = self._nodes, self._weighted(response)
         force, width = self.modes.force, self.temperature * response
-        moved, bend = mean(shift), mean(slope)
-        kept = (mean(shift * shift) - moved**2) / width
-        by_slope = force - bend, (mean(slope * shift) - bend * moved) / width
+        moved, square, bend, joint = self._means(self._for_forces, response)
+        kept = (square - moved**2) / width
+        by_slope = force - bend, (joint - bend * moved) / width
         by_output = force + moved / response, (1 - kept) / response
         return np.where(kept > 0.5, by_slope, by_output)
 
@@ -108,6 +117,8 @@ class ThermalLoss(ScalarLoss):
     def __init__(self, loss: Staged, labels: list[float], temperature: float) -> None:
         super().__init__(loss, labels)
         self.temperature = temperature
+        cuts = list(map(_thinned, self.landmarks, self._slopes))
+        self._cuts = np.array([padded(each, max(map(len, cuts))) for each in cuts])
 
     def completed(self, mesh: Mesh) -> Mesh:
         if not mesh.response:
@@ -117,8 +128,20 @@ class ThermalLoss(ScalarLoss):
         own, response = mesh.cases.label[case], mesh.cases.responses(mesh.response)[case]
         label, first, last = self.reach[:, own]
         modes = Modes(point, force, loss, label, response, first, last)
-        law = OutputLaw(self.loss, modes, self.landmarks[own], self.temperature)
+        law = OutputLaw(self.loss, modes, self._cuts[own], self.temperature)
         return ThermalMesh(**vars(mesh), law=law)
+
+
+def _thinned(landmarks: Floats, slopes: Floats) -> Floats:
+    """Zero, each kink, and every second landmark, or every sixth where the loss is nearly straight."""
+    marks, index = np.unique(landmarks, return_index=True)
+    slopes, count = slopes[index], np.arange(len(marks)) - marks.searchsorted(0)
+    to_come = np.where(marks < 0, slopes - slopes[0], slopes[-1] - slopes)
+    bends = to_come / (np.abs(slopes[np.abs(marks) < 10]).max() + 1e-300)
+    chosen = np.where(bends > 1e-4, count % 2 == 0, (count % 6 == 0) & (bends > 1e-13))
+    # Two landmarks enclose a kink, and one will do.
+    twin = np.diff(marks) < 1e-9 * (1 + np.abs(marks[1:]))
+    return np.unique(np.r_[0, marks[(chosen | np.r_[twin, False]) & ~np.r_[False, twin]]])
 
 
 def loss_at(loss: Staged, labels: list[float], temperature: float) -> ScalarLoss:
