@@ -11,6 +11,7 @@ import quenched as qn
 from quenched import Problem, links, losses, noise
 from quenched.model.data import RandomFeatures, Spectrum, Teacher, TwoClusters
 from quenched.numerics.precision import float64
+from quenched.simulate.fits import minimise
 from quenched.simulate.fits.fitting import fitter
 from quenched.simulate.instances.drawing import draw_instance
 
@@ -94,6 +95,41 @@ def test_a_separable_sample_has_no_logistic_minimiser():
     with pytest.warns(qn.QuenchedWarning, match="separable"):
         curve = qn.simulate.erm(Problem(CLUSTERS, losses.logistic), [1, 12], d=40, seeds=2)
     assert list(curve.status.values) == ["no_minimiser", "ok"]
+
+
+def test_least_squares_at_the_interpolation_peak_has_a_minimiser():
+    runs = qn.simulate.erm(Problem(NOISY, losses.square), 1, d=400, seeds=4)
+    assert runs.train_loss < 1e-12
+    assert runs.test_mse > 3
+
+
+@pytest.mark.parametrize("loss", [losses.square, losses.huber(1.0), losses.absolute])
+def test_nearly_collinear_inputs_are_not_called_separable(loss):
+    data = Teacher(links.linear, noise=noise.Gaussian(0.3), spectrum=Spectrum.power_law(5, size=40))
+    rows, labels, weights, _ = fit(Problem(data, loss), 40)
+    assert_allclose(weights, np.linalg.solve(rows, labels), rtol=1e-5)
+
+
+def test_large_labels_are_not_called_all_the_same():
+    data = Teacher(lambda z: 100 + z)
+    rows, labels, weights, bias = fit(Problem(data, losses.absolute, ridge=1, bias=True), 20)
+    assert abs(np.median(labels - rows @ weights - bias)) < 1e-6
+
+
+def test_one_separable_class_leaves_no_minimiser():
+    data = qn.data.Clusters([[8, 0], [0, 0.2], [0, -0.2]], [0, 1, 2], 1)
+    with pytest.raises(qn.NoMinimiserError, match="separable, at least in part"):
+        qn.simulate.erm(Problem(data, losses.cross_entropy, bias=True), 20, d=10, seeds=1)
+
+
+@pytest.mark.parametrize(("data", "loss"), [(NOISY, losses.absolute), (CLUSTERS, losses.hinge)])
+def test_the_interior_point_method_agrees_with_the_multipliers(data, loss, monkeypatch):
+    problem = Problem(data, loss, ridge=0.1, bias=True)
+    with monkeypatch.context() as patch:
+        patch.delattr(minimise, "_multipliers")
+        quick = fit(problem)[2]
+    monkeypatch.setattr(minimise, "interior_point", lambda *_: None)
+    assert_allclose(quick, fit(problem)[2], atol=1e-6)
 
 
 def test_a_non_convex_problem_gives_a_local_minimum_and_says_so():

@@ -86,6 +86,12 @@ def test_the_interpolation_peak_is_divergent():
     assert np.isnan(curve.test_error[1])
 
 
+def test_the_theory_never_calls_least_squares_separable():
+    faint = Teacher(links.linear, noise=noise.Gaussian(3e-9))
+    with pytest.raises((qn.ConvergenceError, qn.DivergenceError), match="threshold"):
+        erm(Problem(faint, losses.square), 1)
+
+
 def test_exactly_linear_labels_have_no_peak():
     curve = erm(Problem(Teacher(links.linear), losses.square), [0.5, 1, 2])
     assert_allclose(curve.test_mse, [0.5, 0, 0], atol=1e-6)

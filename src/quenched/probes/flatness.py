@@ -30,7 +30,7 @@ def flat_margins(loss: Staged) -> Floats:
 
 
 def falls_along(loss: Staged, labels: Floats, directions: Floats) -> np.ndarray:
-    """For each label, whether its loss is still falling far along its direction, and never rises."""
+    """For each label, whether its loss still falls far along its direction, and never rises."""
     near, far, farthest = (evaluate(loss, t * directions, labels) for t in (10, 20, 1e12))
     return np.asarray((far < near) & ~(farthest > far))
 

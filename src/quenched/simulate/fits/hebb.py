@@ -21,7 +21,9 @@ from quenched.tasks.runs import Runs
 def hebb(
     data: Data, alpha: Any, d: int, seeds: int, seed: int = 0, per_seed: bool = False
 ) -> xr.Dataset:
-    r"""Hebb's rule $w = \frac1\alpha \sum \text{label}\; x/\sqrt d$, with the bias of `theory.hebb`.
+    r"""Hebb's rule $w = \frac1\alpha \sum \text{label}\; x/\sqrt d$ at size d.
+
+    Its bias is that of `theory.hebb`.
 
     Parameters
     ----------

@@ -82,7 +82,7 @@ def margins(
 
 def _below(values: Floats, problem: Problem, fit: Fit, rows: Floats, labels: Floats) -> Floats:
     h = rows @ fit.weights + fit.bias
-    network = problem.network
+    network: Any = problem.network
     outputs = (
         h[:, 0]
         if network.linear

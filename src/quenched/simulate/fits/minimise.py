@@ -91,7 +91,7 @@ def _without_ridge(
             )
     raise ConvergenceError(
         f"With no penalty, the fit still moves by {change:.0e} at a ridge of {ridge:.0e} times the "
-        "inputs' variance: the inputs are too close to collinear. Add a penalty, such as ridge=1e-7."
+        "inputs' variance: they are too close to collinear. Add a penalty, such as ridge=1e-7."
     )
 
 

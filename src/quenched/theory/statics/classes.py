@@ -77,7 +77,7 @@ class Symmetric(Channel):
         self._shifts = np.nan_to_num(point - nodes.omega)
         return point, force, loss, traces[: self.sectors]
 
-    def outputs(self, nodes: Nodes, fields: Fields) -> tuple[Floats, Floats]:
+    def points_and_losses(self, nodes: Nodes, fields: Fields) -> tuple[Floats, Floats]:
         """η and the loss there."""
         if not fields.response[0]:
             return nodes.omega, evaluate(self.loss, nodes.omega.T, nodes.labels.T)
@@ -155,7 +155,7 @@ class SampledClasses(Symmetric, Sampled):
 
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         nodes = self._nodes(fields)
-        point, loss = self.outputs(nodes, fields)
+        point, loss = self.points_and_losses(nodes, fields)
         fresh = not fields.response[0]
         targets = self.draw.mean_labels if fresh else nodes.labels
         mse = np.sum((point - targets) ** 2, axis=0) @ nodes.weights
@@ -233,7 +233,7 @@ class GriddedClasses(Symmetric):
     def metrics(self, fields: Fields) -> dict[str, Floats]:
         trained = bool(fields.response[0])
         nodes, shape = self._nodes(fields, along_u=96 if trained else None)
-        point, loss = self.outputs(nodes, fields)
+        point, loss = self.points_and_losses(nodes, fields)
         margins = lead_of_label(point, nodes.labels).reshape(shape)
         wrong = (margins < 0).astype(float)
         if trained:

@@ -67,7 +67,7 @@ class BinaryClusters(ScalarChannel):
         return kind(self._cases(fields), fields.response[0], tolerance)
 
     def by_label(self, values: Floats) -> Floats:
-        return values @ self._members
+        return np.asarray(values @ self._members)
 
     def forces(self, fields: Fields) -> Forces:
         values, error = self._within_tolerance(self.loss.forces, fields)

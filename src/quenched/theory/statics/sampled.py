@@ -91,7 +91,7 @@ class SampledScalar(Sampled):
     """One output and any teacher: several directions, or any loss of a real label."""
 
     noise = 1e-9
-    sizes = (2**10, 2**13, 2**15)
+    sizes: tuple[int, ...] = (2**10, 2**13, 2**15)
 
     def __init__(self, teacher: LinkedData, loss: Staged, temperature: float) -> None:
         super().__init__(teacher, loss)

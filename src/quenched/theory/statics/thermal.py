@@ -133,7 +133,7 @@ class ThermalLoss(ScalarLoss):
 
 
 def _thinned(landmarks: Floats, slopes: Floats) -> Floats:
-    """Zero, each kink, and every second landmark, or every sixth where the loss is nearly straight."""
+    """Zero, each kink, and every second landmark; where the loss is straight, every sixth."""
     marks, index = np.unique(landmarks, return_index=True)
     slopes, count = slopes[index], np.arange(len(marks)) - marks.searchsorted(0)
     to_come = np.where(marks < 0, slopes - slopes[0], slopes[-1] - slopes)
