@@ -122,6 +122,10 @@ class ScalarLoss:
         """Whether the loss at label −1 is that at +1 with the output negated."""
         return keeps_loss(self._staged, np.ones(512), lambda h, y: (-h, -y), rtol=1e-13)
 
+    def layers(self, cases: Cases, marks: Floats, response: float) -> Floats:
+        """More edges for each case, in standard scores as the landmarks `marks` are."""
+        return marks[:, :0]
+
     def completed(self, mesh: Mesh) -> Mesh:
         """With whatever else a subclass needs at the proximal points."""
         return mesh
@@ -172,6 +176,7 @@ class ScalarLoss:
         marks = (places - mean[:, None]) / deviation[:, None]
         common = np.concatenate([edges, chance.edges()]) if chance else edges
         cuts = np.concatenate([marks, np.broadcast_to(common, (len(label), len(common)))], axis=1)
+        cuts = np.hstack([cuts, self.layers(cases, marks, response)])
         meshes: list[Mesh] = []
 
         def integrand(x: Floats, case: Indices) -> Floats:

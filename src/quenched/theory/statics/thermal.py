@@ -17,7 +17,7 @@ from quenched.numerics.compilation import in_chunks, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.panels import ORDER, legendre, row_panels
 from quenched.support.checks import Floats
-from quenched.theory.statics.scalar_loss import Mesh, ScalarLoss
+from quenched.theory.statics.scalar_loss import Cases, Mesh, ScalarLoss
 
 _DEPTH = 40.0
 """The law is cut off where its logarithm has fallen by this much."""
@@ -119,6 +119,15 @@ class ThermalLoss(ScalarLoss):
         self.temperature = temperature
         cuts = list(map(_thinned, self.landmarks, self._slopes))
         self._cuts = np.array([padded(each, max(map(len, cuts))) for each in cuts])
+
+    def layers(self, cases: Cases, marks: Floats, response: float) -> Floats:
+        """Heat rounds a kink within √(VT), which a wide panel would not notice."""
+        gaps = np.diff(self.landmarks)
+        twin = (gaps > 0) & (gaps < 1e-9 * (1 + np.abs(self.landmarks[:, 1:])))
+        kinked = (np.pad(twin, ((0, 0), (0, 1))) | np.pad(twin, ((0, 0), (1, 0))))[cases.label]
+        width = ((self.temperature * cases.responses(response)) ** 0.5 / cases.deviation)[:, None]
+        kinks = np.where(kinked & (width < 0.05), marks, np.inf)
+        return np.hstack([kinks - 9 * width, kinks + 9 * width])
 
     def completed(self, mesh: Mesh) -> Mesh:
         if not mesh.response:
