@@ -96,8 +96,8 @@ def test_the_hinge_loss_leaves_zero_at_separability(bias):
     assert below < 1e-8 < 1e-4 < above
 
 
-def test_tuning_finds_a_minimum():
-    data = Clusters([1, -0.5], [0, 1], [0.4, 1.5], [0.3, 0.7])
+@pytest.mark.parametrize("data", [BINARY, CLASSES])
+def test_tuning_finds_a_minimum(data):
     best = qn.tune(Problem(data, losses.square, bias=True), "ridge", 2)
     nearby = Problem(
         data, losses.square, ridge=float(best.ridge) * np.array([0.8, 1.25]), bias=True
