@@ -15,6 +15,7 @@ nav:
       - The noise of SGD: noise.md
       - The dynamics engine: dynamics.md
       - Convex estimators: erm.md
+      - Temperature and margins: gibbs.md
       - Spectra and random features: features.md
       - Kernels: kernels.md
       - Scaling laws: scaling.md

@@ -15,7 +15,7 @@ RECORD = "quenched"
 """The one attribute of a result: its record, as JSON."""
 
 _LABEL_DIMENSIONS = ("unit", "other_unit", "direction", "other_direction", "class", "label", "seed")
-_USUAL_ABSCISSAE = ("step", "iteration", "alpha", "n")
+_USUAL_ABSCISSAE = ("step", "iteration", "margin", "alpha", "n")
 _PRINTED_VARIABLES = 12
 _HEADLINES = ("m", "q", "test_error", "train_loss", "test_mse", "weight_mse", "free_entropy")
 

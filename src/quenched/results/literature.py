@@ -79,7 +79,7 @@ _RULES = [
     ("effective_temperature", "", _NOISE),
     (("erm", "gibbs", "margins", "hebb", "bayes"), 'Clusters"', _MIXTURES),
     (("erm", "gibbs", "margins"), '"Teacher"', _PERCEPTRONS),
-    ("erm", '"RandomFeatures"', _FEATURES),
+    (("erm", "gibbs", "margins"), '"RandomFeatures"', _FEATURES),
     (("erm", "bayes", "amp"), '"argmax"', _CLASSES),
     (("bayes", "potential", "amp"), '"Teacher"', _OPTIMAL),
     ("amp", "", _MESSAGES),

@@ -6,4 +6,6 @@ from .inference.bayes import bayes as bayes
 from .quadratic.kernel_ridge import kernel_ridge as kernel_ridge
 from .quadratic.least_squares import least_squares as least_squares
 from .statics.erm import erm as erm
+from .statics.gibbs import gibbs as gibbs
 from .statics.hebb import hebb as hebb
+from .statics.margins import margins as margins

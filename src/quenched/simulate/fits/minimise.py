@@ -2,7 +2,7 @@
 
 Smooth objectives take Newton's method. Kinks, in the loss or in the penalty, take the proximal
 method of multipliers, whose smooth subproblems take the same Newton's method. Either way a fit
-is returned only once the optimality conditions hold.
+is returned only once the optimality conditions hold, as it is by the shortcut in `interior`.
 """
 
 from collections.abc import Callable
@@ -13,14 +13,15 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from quenched.model.penalty import Penalty
-from quenched.simulate.fits.objectives import DataTerm, Slopes
+from quenched.simulate.fits.interior import interior_point
+from quenched.simulate.fits.objectives import DataTerm, Slopes, gradient_scale
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, NoMinimiserError
 
 _GOAL = 1e-10
 _ENOUGH = 1e-7
 _LARGEST_DENSE = 600
-_VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14)
+_VANISHING_RIDGES = (1e-6, 1e-8, 1e-10, 1e-12, 1e-14, 1e-16, 1e-18, 1e-20)
 
 
 class Smooth(NamedTuple):
@@ -45,7 +46,11 @@ def minimise(
     # Not exactly zero, where automatic derivatives of |h| and max(h, 0) are arbitrary.
     theta = 1e-30 * np.random.default_rng(0).standard_normal(penalised.shape)
 
+    kinks = term.single_kinks() if kinked and penalty.quadratic and units == 1 else None
+
     def solve(ridge: float, theta: Floats) -> Floats:
+        if kinks and (found := interior_point(design, kinks, ridge * penalised[:, 0])) is not None:
+            return found[:, None]
         if kinked or not penalty.quadratic:
             by_entry = penalty._replace(ridge=ridge).scaled(penalised)
             return _multipliers(design, term, kinked, by_entry, theta)
@@ -67,25 +72,45 @@ def minimise(
 def _without_ridge(
     solve: Callable[[float, Floats], Floats], theta: Floats, design: Floats, term: DataTerm
 ) -> Floats:
+    """The limit of ever smaller ridges. Slow progress alone never counts as separability."""
+    change = np.inf
     for ridge in _VANISHING_RIDGES:
         last, theta = theta, solve(ridge, theta)
-        change = np.abs(theta - last).max() / np.abs(theta).max()
-        if change < 1e-6 or np.abs(theta).max() < 1e-9:
+        before, change = change, np.abs(theta - last).max() / np.abs(theta).max()
+        # Once the changes shrink with the ridge, what is left is a hundredth of the last one.
+        if change < (1e-5 if change < before / 50 else 1e-6) or np.abs(theta).max() < 1e-9:
             return theta
-        if ridge < _VANISHING_RIDGES[0] and _recedes(term, design @ theta):
-            break
-    raise NoMinimiserError(
-        "This sample is separable, and the loss keeps falling as the weights grow, so it has no "
-        "minimiser. Add a penalty, such as ridge=1e-3, or use losses.hinge for the maximal margin."
+        h, travel = design @ theta, design @ (theta - last)
+        if ridge < _VANISHING_RIDGES[0] and (
+            _recedes(term, h) or _recedes_in_part(term, h, travel)
+        ):
+            raise NoMinimiserError(
+                "This sample is separable, at least in part, and the loss keeps falling as the "
+                "weights grow, so it has no minimiser. Add a penalty, such as ridge=1e-3, or use "
+                "losses.hinge for the maximal margin."
+            )
+    raise ConvergenceError(
+        f"With no penalty, the fit still moves by {change:.0e} at a ridge of {ridge:.0e} times the "
+        "inputs' variance: they are too close to collinear. Add a penalty, such as ridge=1e-7."
     )
 
 
 def _recedes(term: DataTerm, h: Floats) -> bool:
-    """Whether scaling these preactivations up lowers some losses and raises none."""
+    """Whether scaling these preactivations up, however far, lowers some losses and raises none."""
     if not np.abs(h).max() > 10:
         return False
-    trend = np.sum(term.slopes(1.5 * h).first * h, axis=1)
-    return bool((trend <= 0).all() and (trend < 0).any())
+    near, far = (np.sum(term.slopes(factor * h).first * h, axis=1) for factor in (1.5, 1e6))
+    return bool((near <= 0).all() and (near < 0).any() and not (far > 0).any())
+
+
+def _recedes_in_part(term: DataTerm, h: Floats, travel: Floats) -> bool:
+    """Whether going on along `travel` lowers some losses, and leaves the others as they are."""
+    if not (length := np.abs(travel).max()) > 1:
+        return False
+    trend = np.sum(term.slopes(h + 10 * travel).first * travel, axis=1)
+    moved = np.abs(travel).max(axis=1) > 0.1 * length
+    rounding = 1e-7 * length * np.abs(term.slopes(1e-9 * h).first).max()
+    return bool((trend < rounding).all() and (trend[moved] < 0).any())
 
 
 def _smooth(
@@ -130,7 +155,7 @@ def _multipliers(
         size, reach = np.abs(theta).max() + 1e-4 / max(strength, 1), np.abs(h).max() + 1e-4
         off_loss = kinked * softness * np.abs(new_loss - on_loss).max() / reach
         off_weights = give * np.abs(new_weights - on_weights).max() / size
-        pulled = drag * np.abs(theta - anchor).max() / _gradient_scale(design, new_loss)
+        pulled = drag * np.abs(theta - anchor).max() / gradient_scale(design, new_loss)
         gap = max(off_loss, off_weights, pulled, slack)
         sparse = np.where(np.abs(theta / give + on_weights) < kink, 0, theta)
         on_loss, on_weights, anchor = new_loss, new_weights, theta
@@ -151,13 +176,6 @@ def _certified(theta: Floats, gap: float) -> Floats:
     return theta
 
 
-def _gradient_scale(design: Floats, slopes: Floats) -> float:
-    """The size that an entry of the gradient would have if the samples pulled at random."""
-    return float(
-        np.linalg.norm(design[0]) * np.linalg.norm(slopes) / design.shape[1] ** 0.5 + 1e-300
-    )
-
-
 def _newton(
     design: Floats, objective: Smooth, theta: Floats, goal: float, steps: int = 200
 ) -> tuple[Floats, float]:
@@ -167,7 +185,7 @@ def _newton(
     for count in range(steps + 1):
         pull, stiffness = objective.penalty(theta)
         gradient = design.T @ slopes.first + pull
-        gap = np.abs(gradient).max() / _gradient_scale(design, slopes.first)
+        gap = np.abs(gradient).max() / gradient_scale(design, slopes.first)
         if not min(gap, moved) >= goal or count == steps:
             break
         step = -_solve(design, slopes.second, stiffness, gradient, min(0.1, gap**0.5))
