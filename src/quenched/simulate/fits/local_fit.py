@@ -8,6 +8,7 @@ from scipy import optimize
 
 from quenched.model.penalty import Penalty
 from quenched.model.problem import Problem
+from quenched.numerics.compilation import Kernel
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 
@@ -70,7 +71,7 @@ def local_fit(
     return weights, bias, readout
 
 
-@jax.jit
+@Kernel
 def _loss(
     problem: Problem, h: Array, labels: Array, readout: Array
 ) -> tuple[Array, tuple[Array, Array]]:

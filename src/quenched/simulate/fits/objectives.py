@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.numerics.compilation import padded, padded_size
+from quenched.numerics.compilation import Kernel, padded, padded_size
 from quenched.numerics.functions import Staged
 from quenched.support.checks import Floats
 
@@ -72,14 +72,14 @@ def _gradient(loss: Staged, h: Array, label: Array) -> Array:
     )
 
 
-@jax.jit
+@Kernel
 def _slopes(loss: Staged, h: Array, labels: Array) -> tuple[Array, Array]:
     first = jax.vmap(_gradient, (None, 0, 0))(loss, h, labels)
     second = jax.vmap(jax.jacrev(_gradient, 1), (None, 0, 0))(loss, h, labels)
     return first, jnp.where(jnp.isfinite(second), second, 0)
 
 
-@jax.jit
+@Kernel
 def _envelope_slopes(loss: Staged, h: Array, labels: Array, softness: Array) -> tuple[Array, Array]:
     def slope(eta: Array) -> Array:
         return jax.vmap(_gradient, (None, 0, 0))(loss, eta, labels)

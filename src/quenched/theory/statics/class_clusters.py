@@ -11,7 +11,7 @@ from jax import Array
 from scipy.linalg import helmert
 from scipy.special import log_ndtr, ndtri_exp
 
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.functions import Staged, evaluate
 from quenched.numerics.matrices import at_least, square_root
 from quenched.numerics.normal_points import normal_points
@@ -190,7 +190,7 @@ def _any_negative(mean: Floats, covariance: Floats, uniforms: Floats) -> Any:
     return -np.expm1(log_chance).mean()
 
 
-@functools.partial(jax.jit, static_argnames="kinked")
+@functools.partial(Kernel, static=("kinked",))
 def _proximal(loss: Staged, table: Array, precision: Array, kinked: bool) -> Array:
     """η, g and the rows of −∂g/∂ω, which with kinks are left at zero."""
     omega, labels, guess = table

@@ -18,7 +18,7 @@ from scipy.special import ndtr, ndtri
 
 from quenched.averages.fresh_samples import Causes
 from quenched.model.linked import LinkedData
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.functions import Staged, evaluate
 from quenched.numerics.gaussians import argmax_disagreement, both_below, normal_density
 from quenched.numerics.panels import panel_rule
@@ -276,7 +276,7 @@ def lead_of_label(outputs: Floats, labels: Floats) -> Floats:
     return np.asarray(np.sum(outputs * labels, axis=0) - others)
 
 
-@functools.partial(jax.jit, static_argnames="kinked")
+@functools.partial(Kernel, static=("kinked",))
 def _proximal(loss: Staged, table: Array, precision: Array, kinked: bool) -> Array:
     omega, labels, guess = table
     if kinked:

@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from quenched.averages.fresh_samples import Causes, causes_of, uniforms_needed
 from quenched.model.linked import LinkedData
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.functions import Staged
 from quenched.numerics.matrices import square_root
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
@@ -171,7 +171,7 @@ class SampledScalar(Sampled):
         }
 
 
-@jax.jit
+@Kernel
 def _proximal(loss: Staged, omega: Array, labels: Array, response: Array) -> Array:
     def values(z: Array) -> Array:
         return jnp.asarray(jax.vmap(loss)(z, labels), float)

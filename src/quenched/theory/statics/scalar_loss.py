@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from quenched.numerics.breaks import Trace
-from quenched.numerics.compilation import in_chunks, padded
+from quenched.numerics.compilation import Kernel, in_chunks, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.panels import ORDER
 from quenched.numerics.proximal import scalar_proximal, slope_and_curvature
@@ -231,7 +231,7 @@ def _slope_at_zero(slope: Trace, right: int) -> float:
     return float(np.clip(fa + t * (fb - fa) + bow, fa, fb))
 
 
-@jax.jit
+@Kernel
 def _proximal(loss: Staged, table: Array) -> Array:
     omega = table[:, :ORDER].ravel()
     label, first, last, low, high, response = jnp.repeat(table[:, ORDER:], ORDER, axis=0).T

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from quenched.model.penalty import Penalty
-from quenched.numerics.compilation import in_chunks
+from quenched.numerics.compilation import Kernel, in_chunks
 from quenched.numerics.functions import Staged
 from quenched.support.checks import Floats
 
@@ -75,7 +75,7 @@ class Margins(NamedTuple):
         return sides, points + response * slopes.reshape(past.shape)
 
 
-@jax.jit
+@Kernel
 def _slopes(loss: Staged, outputs: Array, labels: Array) -> Any:
     return jax.vmap(jax.grad(loss))(outputs, labels)
 

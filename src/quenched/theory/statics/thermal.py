@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.numerics.compilation import in_chunks, padded
+from quenched.numerics.compilation import Kernel, in_chunks, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.panels import ORDER, legendre, row_panels
 from quenched.support.checks import Floats
@@ -172,7 +172,7 @@ def _rise(loss: Staged, table: Array, shift: Array) -> tuple[Array, Array, Array
     return value, slope + force, height
 
 
-@jax.jit
+@Kernel
 def _ends(loss: Staged, table: Array, temperature: Array) -> Array:
     """The shifts (sample, side) at which the law is cut off, to 3%, by bisection of their logs."""
     response = table[:, 4:5]
@@ -186,7 +186,7 @@ def _ends(loss: Staged, table: Array, temperature: Array) -> Array:
     return jnp.asarray(jax.lax.fori_loop(0, 10, halve, widest))
 
 
-@jax.jit
+@Kernel
 def _nodes(loss: Staged, panels: Array, temperature: Array) -> Array:
     nodes, weights = legendre(ORDER)
     start, width = panels[:, -2:-1], panels[:, -1:]
