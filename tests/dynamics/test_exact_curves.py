@@ -146,7 +146,11 @@ def test_error_bars_cover_the_reference_for_sgd():
         qn.compare(qn.theory.training(TWO, sgd, 2, 25, start, seed=seed), reference).to_dataarray()
         for seed in range(50)
     ]
-    assert 0.90 < np.mean(np.abs(gaps) < 2) < 0.99
+    assert np.mean(np.abs(gaps) < 2) > 0.90
+    # In the first steps, and for the test error, the reference is the noisier of the two.
+    sampled = [gap.sel(step=25, variable=["m", "q", "train_loss"]) for gap in gaps]
+    assert np.mean(np.abs(sampled) < 2) > 0.88
+    assert 0.65 < np.std(sampled) < 1.35
 
 
 def test_the_test_error_on_two_clusters_is_its_closed_form():
