@@ -25,15 +25,19 @@ def forecast(
     level: float = 0.9,
     seed: int = 0,
     out: Path | None = None,
+    missing: Literal["fill", "drop", "stop"] = "fill",
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
 ) -> None:
     """Forecast from a table of data what ridge regression achieves with more or fewer rows.
 
     Parameters
     ----------
     file
-        CSV or TSV (also as .gz), NPZ, Parquet or xlsx, with a header.
+        CSV or TSV (also as .gz), NPZ, Parquet or xlsx.
     target
-        The column to predict.
+        The column to predict: its name or, in a file without a header, its number from 1.
     n
         Numbers of training rows, such as 100,400. By default ¼ to 4 times the file's.
     ridge
@@ -58,6 +62,15 @@ def forecast(
         For random features and the back-test.
     out
         A .csv or .nc file for the curve. The figure goes beside it, as .png.
+    missing
+        Fill missing cells and mark them in 0/1 columns, drop their rows, or stop. Rows without a
+        target are never filled, but dropped.
+    encoding
+        The encoding of a text file, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252.
+    delimiter
+        The character between the cells, if the file does not show it.
+    header
+        Whether the table's first row names the columns, if the file does not show it.
     """
     try:
         sizes = None if n is None else [float(size) for size in n.split(",")]
@@ -70,15 +83,23 @@ def forecast(
             f"--ridge must be one number, such as 0.5, or best, got {ridge!r}."
         ) from None
 
-    from quenched.empirical import forecasting, report, tables
+    from quenched.empirical import forecasting, report
+    from quenched.empirical.encoding import encode
+    from quenched.empirical.power_law import power_laws
+    from quenched.empirical.study import Study
+    from quenched.tables.delimited import Options
+    from quenched.tables.reading import read_table
 
     if out is not None:
         report.check_destination(out, file)
-    inputs, column, notes = tables.read_table(file, target, ignore, categorical, decimal, sheet)
-    sizes = sizes or report.default_sizes(len(inputs))
-    result = forecasting.forecast(
-        inputs, column, sizes, penalty, features, target_error, level, seed, labels=labels
-    )
-    print(report.report(result, str(column.name), notes))
+    options = Options(target, ignore, categorical, decimal, sheet, encoding, delimiter, header)
+    inputs, column, notes = read_table(file, options)
+    sample = encode(inputs, column, labels, missing)
+    sizes = sizes or report.default_sizes(len(sample.rows))
+    request = forecasting.check_request(sizes, penalty, target_error, level)
+    study = Study(sample, features, seed)
+    result = forecasting.answer(study, request)
+    laws = power_laws(study, result.n.values, result.ridge.values)
+    print(report.report(result, laws, str(column.name), notes))
     if out is not None:
-        print(f"\nWrote {out} and {report.write(result, out)}")
+        print(f"\nWrote {out} and {report.write(result, laws, out)}")

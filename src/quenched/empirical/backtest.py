@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quenched.empirical.pilot import Pilot
+from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
 
 TOLERANCE = 0.1
-"""A relative gap fails if it exceeds both this and three of its own standard errors."""
+"""A relative gap fails if it exceeds this, 3 of its standard errors and 1.5 of the forecast's."""
 
 
 def backtest(
-    pilot: Pilot, subsample: Callable[[slice], Pilot], n: Floats, ridge: Floats
+    pilot: Pilot, subsample: Callable[[slice], Pilot], match: Match, n: Floats, ridge: Floats
 ) -> tuple[Floats, Floats, np.ndarray]:
     """For each pair (n, ridge), a like forecast's relative error, its excess, and a verdict.
 
@@ -42,7 +42,8 @@ def backtest(
             # Capped at its Gaussian value, so that outliers cannot excuse the gap they cause.
             noise[chosen] = np.sqrt(unshared * np.minimum(own.relative_stderr**2, 2 / pilot.size))
     size = np.abs(np.log1p(gap))
-    return gap, np.sqrt(np.maximum(size**2 - noise**2, 0)), size > np.maximum(TOLERANCE, 3 * noise)
+    allowed = np.maximum(3 * noise, 1.5 * match.relative_stderr).clip(min=TOLERANCE)
+    return gap, np.sqrt(np.maximum(size**2 - noise**2, 0)), size > allowed
 
 
 def _measure(pilot: Pilot, part: Pilot, ridge: Floats) -> list[Floats]:

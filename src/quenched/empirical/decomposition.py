@@ -20,6 +20,8 @@ class Decomposition(NamedTuple):
 
     basis: Floats
     eigenvalues: Floats
+    axes: Floats | None = None
+    """(direction, column): the principal axes, where there are fewer columns than rows."""
 
 
 Decompose = Callable[[np.ndarray], Decomposition]
@@ -54,7 +56,7 @@ def of_columns(matrix: np.ndarray, rows: np.ndarray) -> Decomposition:
     basis = np.empty((len(rows), rank))
     for part, block in zip(parts, np.array_split(basis, len(parts)), strict=True):
         np.matmul(centred(part), whitening, out=block)
-    return Decomposition(basis, singular[:rank] ** 2)
+    return Decomposition(basis, singular[:rank] ** 2, axes[:rank])
 
 
 def of_kernel(kernel: Floats, rows: np.ndarray) -> Decomposition:

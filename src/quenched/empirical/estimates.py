@@ -30,17 +30,18 @@ class Estimator:
         """`doubt` is a relative error to add to the intervals: the back-test's."""
         z = float(ndtri((1 + self.level) / 2))
         relative = np.hypot(match.relative_stderr, doubt)
-        factor = np.exp(np.minimum(z * relative, 50))
-        mse = Estimate(match.mse, match.mse * relative, match.mse / factor, match.mse * factor)
+        upward = np.hypot(relative, self._unseen_tail(match))
+        lower, upper = match.mse * np.exp(np.clip([-z * relative, z * upward], -50, 50))
+        mse = Estimate(match.mse, match.mse * relative, lower, upper)
         if self.classes is None:
             return {"test_mse": mse}
         counts = np.bincount(self.classes)
         used = np.minimum(counts, MAX_ROWS_PER_CLASS) / counts
-        rates = class_rates(self.pilot, self.classes, match)
+        rates, correction = class_rates(self.pilot, self.classes, match)
         rate = rates @ counts / self.pilot.size
         # Leave-one-out mistakes are correlated, though less so than squared errors.
         independent = np.sqrt(1 - match.spent / self.pilot.size)
-        doubt = np.hypot(doubt, np.log(match.growth) / 8)
+        doubt = np.sqrt(doubt**2 + (np.log(match.growth) / 6) ** 2 + (np.log(correction) / 2) ** 2)
         rows = independent * self.pilot.size * used.min()
         by_class = independent[..., None] * counts * used
         return {
@@ -58,7 +59,7 @@ class Estimator:
         horizon = np.inf if ridge is None else float(self.pilot.horizon(np.array(ridge)))
         largest = min(horizon, LARGEST_SIZE)
         sizes = np.unique(np.floor(np.geomspace(2, largest, 48)))
-        curves = self._curves(sizes, ridge)
+        curves = self.curves(sizes, ridge)
         needed = np.full(3, np.nan if self.pilot.interpolates else np.inf)
         for index, curve in enumerate(curves):
             grid = sizes
@@ -69,14 +70,26 @@ class Estimator:
                 if first == 0 or grid[first] - grid[first - 1] <= max(1, 1e-3 * grid[first]):
                     break
                 grid = np.unique(np.round(np.linspace(grid[first - 1], grid[first], 9)))
-                curve = self._curves(grid, ridge)[index]
+                curve = self.curves(grid, ridge)[index]
         return needed, float(curves[0].min())
 
-    def _curves(self, sizes: Floats, ridge: float | None) -> Floats:
+    def curves(self, sizes: Floats, ridge: float | None) -> Floats:
+        """The error at each size, its lower bound and its upper bound."""
         ridges = self.pilot.best_ridge(sizes)[0] if ridge is None else np.array(ridge)
         errors = self.errors(self.pilot.match(sizes, ridges))
         error = errors.get("test_error", errors["test_mse"])
         return np.array([error.value, error.lower, error.upper])
+
+    def _unseen_tail(self, match: Match) -> Floats:
+        """The relative error, upwards only, from rows too rare for the pilot to hold.
+
+        Most samples of a heavy tail miss its largest values, and then understate both its mean and
+        its spread. What gives them away is a spread that is still above the Gaussian one.
+        """
+        heaviness = np.log(np.maximum(match.dispersion / 2, 1))
+        # Class labels are bounded, so only unusual inputs can make a large error.
+        weight = (75 / self.pilot.size) ** 0.75 / (1 if self.classes is None else 3)
+        return np.asarray(np.minimum(weight * heaviness, 1))
 
 
 def _wilson(rate: Floats, rows: Floats, doubt: Floats, z: float) -> Estimate:
@@ -86,6 +99,6 @@ def _wilson(rate: Floats, rows: Floats, doubt: Floats, z: float) -> Estimate:
     pull = z**2 * inverse
     centre = (rate + pull / 2) / (1 + pull)
     half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
-    return Estimate(
-        rate, half / z, np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
-    )
+    # A single mistake in the pilot does not rule out a rate of zero.
+    lower = np.clip(np.minimum(centre - half, rate - 1 / rows), 0, rate)
+    return Estimate(rate, half / z, lower, np.clip(centre + half, rate, 1))

@@ -6,6 +6,7 @@ So the pilot, at whichever penalty gives it the same κ, measures all that is ne
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ LEAST_ROOM = 3
 """With fewer rows than this beyond df₂, the error is dominated by rare, huge values."""
 HORIZON_MARGIN = 2
 """Within this factor of the least ridge in sight, forecasts on real data are up to 25% too low."""
+_CONFIRMED = 1.02
+"""The pilot confirms a ridge if its own error there is within this factor of its least."""
+_CANCELLATION_EXPONENT = 0.08
+_MOST_SACRIFICED = 0.05
 _NODES_PER_DECADE = 6
 _BLOCK_ENTRIES = 2**21
 
@@ -29,6 +34,8 @@ class Match(NamedTuple):
     """The pilot's own penalty that acts as `ridge` does at n."""
     mse: Floats
     relative_stderr: Floats
+    dispersion: Floats
+    """The variance of the rows' squared errors over their squared mean: 2 for Gaussian errors."""
     growth: Floats
     """The factor between the pilot's leave-one-out error at `penalty` and n's, in typical rows."""
     spent: Floats
@@ -39,7 +46,7 @@ class Match(NamedTuple):
 
 class Pilot:
     def __init__(self, decomposition: Decomposition, targets: Floats) -> None:
-        self.basis, self.eigenvalues = decomposition
+        self.basis, self.eigenvalues, self._axes = decomposition
         self.size = len(targets)
         self.targets = targets
         centred = targets - targets.mean(axis=0)
@@ -99,15 +106,47 @@ class Pilot:
         return self._forecast(high, n, visible)
 
     def best_ridge(self, n: Floats) -> tuple[Floats, np.ndarray]:
-        """The ridge of least error at each n, and whether a better one may lie out of sight."""
-        ridges = self._ridge_at(self._fine, n[:, None])
-        allowed = (ridges > 0) & (n[:, None] <= self.horizon(ridges / HORIZON_MARGIN))
-        match = self._forecast(self._fine, n[:, None], allowed)
-        allowed &= n[:, None] - match.spent >= LEAST_ROOM
-        allowed[:, -1] = True
-        best = np.where(allowed, match.mse, np.inf).argmin(axis=1)
-        limited = (best == allowed.argmax(axis=1)) & self.interpolates & (n > self.size)
+        """The ridge to train with at each n, and whether a better one may lie out of sight."""
+        sizes = n[:, None]
+        ridges = self._ridge_at(self._fine, sizes)
+        in_sight = (ridges > 0) & (sizes <= self.horizon(ridges / HORIZON_MARGIN))
+        match = self._forecast(self._fine, sizes, in_sight)
+        # The least of a noisy curve tends to lie in its least certain part, at small ridges. The
+        # best ridge hardly depends on n, so none is taken that does badly on the pilot itself.
+        allowed = in_sight & ((sizes <= self.size) | (ridges >= self._least_confirmed_ridge))
+        allowed &= sizes - match.spent >= LEAST_ROOM
+        allowed[:, -1] = in_sight[:, -1] = True
+        errors = np.where(allowed, match.mse, np.inf)
+        least = np.arange(len(n)), errors.argmin(axis=1)
+        sacrifice = np.minimum(match.relative_stderr[least] / 2, _MOST_SACRIFICED)
+        errors[errors > (errors[least] * (1 + sacrifice))[:, None]] = np.inf
+        best = (errors * self._fragility).argmin(axis=1)
+        limited = (best == in_sight.argmax(axis=1)) & self.interpolates & (n > self.size)
         return ridges[np.arange(len(n)), best], limited
+
+    @cached_property
+    def _least_confirmed_ridge(self) -> float:
+        errors = self._spline(self._fine)[0] + np.log(self._fragility)
+        return float(np.exp(self._fine[np.argmax(errors <= errors.min() + np.log(_CONFIRMED))]))
+
+    @cached_property
+    def _fragility(self) -> Floats:
+        """A handicap, at each penalty, for fits whose columns' terms are large and cancel.
+
+        Such a fit is ruined by one mistyped cell, and a pilot is too small to hold one.
+        """
+        if self._axes is None:
+            return np.ones(len(self._fine))
+        loadings = self._axes * np.sqrt(
+            np.outer(self.eigenvalues, self.eigenvalues @ self._axes**2)
+        )
+        coupling = (loadings @ loadings.T) * (self._coefficients @ self._coefficients.T)
+        inverse = 1 / (self.eigenvalues + np.exp(self._fine)[:, None])
+        # Σ weight² × variance over the columns, which without cancellation is below the labels'.
+        terms = (inverse @ coupling * inverse).sum(axis=1) / self.size
+        return np.asarray(
+            np.maximum(terms / self.targets.var(axis=0).sum(), 1) ** _CANCELLATION_EXPONENT
+        )
 
     def horizon(self, ridge: Floats) -> Floats:
         """The largest n that has a match at this ridge."""
@@ -140,7 +179,8 @@ class Pilot:
         relative_stderr = np.sqrt(sampling**2 + finite_size**2 + (leverage / 2) ** 2)
         # The excess sits in few rows, so only part of its fading reaches a typical one.
         growth = inflation * np.sqrt(level / held_out)
-        return Match(np.exp(log_penalty), mse, relative_stderr, growth, self.size - left, visible)
+        dispersion, spent = (spread / level) ** 2, self.size - left
+        return Match(np.exp(log_penalty), mse, relative_stderr, dispersion, growth, spent, visible)
 
     def _kept(self, penalties: Floats) -> Floats:
         """(penalty, direction): the share of each direction that stays in the residual."""

@@ -5,7 +5,7 @@ squared error gives. Each margin keeps its class's mean and the shape of its dis
 """
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
@@ -16,9 +16,10 @@ _SMOOTHING = 0.05
 """This share of a margin's variance is integrated as Gaussian, so that rates vary smoothly."""
 
 
-def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> Floats:
+def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> tuple[Floats, Floats]:
     """(…, class): the share of each class that is misclassified, for each pair in `match`.
 
+    Also the factor by which the rates fell for the noise that moves whole classes.
     The pilot's rows are in random order, so the first of a class are a fair sample of it.
     """
     counts = np.bincount(classes)
@@ -31,12 +32,18 @@ def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> Floats:
         )
         for start in range(0, len(penalties), step)
     ]
-    return np.concatenate(rates).reshape(*match.penalty.shape, -1)
+    narrowed, shifted = np.concatenate(rates, axis=1).reshape(2, *match.penalty.shape, -1)
+    # Noise that moves a whole class at once is not in its spread, so it cannot be taken out. But it
+    # can be put in once more, and the step that this makes is taken backwards.
+    rate, worse = np.clip(np.array([narrowed, shifted]) @ counts / pilot.size, 1e-9, 1 - 1e-9)
+    correction = ndtr(2 * ndtri(rate) - ndtri(worse)) / rate
+    return np.minimum(narrowed * correction[..., None], 1), correction
 
 
 def _rates(
     pilot: Pilot, members: list[np.ndarray], counts: np.ndarray, penalties: Floats, growth: Floats
 ) -> Floats:
+    """(2, pair, class): the rates, and the same with the classes' common noise added again."""
     outputs = [pilot.held_out_outputs(penalties, rows) for rows in members]
     moments = []
     for rows, output in zip(members, outputs, strict=True):
@@ -44,7 +51,7 @@ def _rates(
         moments.append(residuals @ residuals.swapaxes(1, 2) / len(rows))
     pooled = np.tensordot(counts, moments, 1)
 
-    rates = np.empty((len(penalties), len(members)))
+    rates = np.empty((2, len(penalties), len(members)))
     for label, rows in enumerate(members):
         # The noise in an output is made of the residuals of the rows that influence it.
         own, common = pilot.influence(penalties, rows)
@@ -52,10 +59,10 @@ def _rates(
         others = (pooled - counts[label] * moments[label]) / (pilot.size - counts[label])
         noise = own * moments[label] + (1 - own) * others
         contrasts = _contrasts(label, len(members))
-        # Noise that moves a whole class at once is not in its spread, so it cannot be taken out.
-        change = (growth - 1) * np.where(growth < 1, 1 - common, 1)
-        added = change[:, None] * (contrasts @ noise * contrasts).sum(axis=-1)
-        rates[:, label] = _below_zero(contrasts @ outputs[label], added[..., None])
+        change = (growth - 1)[:, None] * (contrasts @ noise * contrasts).sum(axis=-1)
+        kept = np.where(growth < 1, common, 0)[:, None]
+        added = change * np.array([1 - kept, 1 - 2 * kept])
+        rates[..., label] = _below_zero(contrasts @ outputs[label], added[..., None])
     return rates
 
 
@@ -68,11 +75,11 @@ def _contrasts(label: int, count: int) -> Floats:
 
 
 def _below_zero(margins: Floats, added: Floats) -> Floats:
-    """The share of rows with a negative margin, once each one's variance has grown by `added`."""
+    """The share of rows with a negative margin, once its variance has grown by each of `added`."""
     mean = margins.mean(axis=-1, keepdims=True)
     margins -= mean
     variance = np.einsum("pkr,pkr->pk", margins, margins)[..., None] / margins.shape[-1] + 1e-30
     changed = np.maximum(variance + added, variance / 5)
     margins *= np.sqrt((1 / _SMOOTHING - 1) / variance)
-    margins += mean / np.sqrt(_SMOOTHING * changed)
-    return np.asarray(ndtr(-margins.min(axis=1)).mean(axis=-1))
+    shifts = mean / np.sqrt(_SMOOTHING * changed)
+    return np.array([ndtr(-(margins + shift).min(axis=1)).mean(axis=-1) for shift in shifts])

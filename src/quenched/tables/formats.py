@@ -11,16 +11,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
-from quenched.empirical import delimited
-from quenched.empirical.cells import decimal_mark
-from quenched.empirical.delimited import Raw
-from quenched.empirical.features import check_size
 from quenched.support import checks
 from quenched.support.errors import UnsupportedError
+from quenched.tables import delimited
+from quenched.tables.cells import decimal_mark
+from quenched.tables.delimited import Options, Raw
+from quenched.tables.header import MOST_TITLE_ROWS, names
+from quenched.tables.limits import check_size
 
 MAX_BYTES = 2**30
 """Of a file, and of its contents once unpacked."""
@@ -29,7 +30,7 @@ _FORMATS = "Save the table as CSV, TSV, NPZ, Parquet or xlsx."
 _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 
-def read(path: Path, target: str, decimal: str | None, sheet: str | None) -> Raw:
+def read(path: Path, options: Options) -> Raw:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     _check_bytes(path, path.stat().st_size, MAX_BYTES)
@@ -44,8 +45,8 @@ def read(path: Path, target: str, decimal: str | None, sheet: str | None) -> Raw
         if suffix in (".parquet", ".pq"):
             return _parquet(path)
         if suffix in (".xlsx", ".xlsm"):
-            return _workbook(path, target, decimal, sheet)
-        return delimited.parse(_text(path), target, decimal)
+            return _workbook(path, options)
+        return _text(path, options)
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is damaged, or is not what its name says: {error}.") from error
 
@@ -70,14 +71,26 @@ def _extra(module: str, extra: str) -> Any:
         raise UnsupportedError(f"This format needs: pip install 'quenched[{extra}]'") from error
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, options: Options) -> Raw:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         content = file.read(MAX_BYTES + 1)
     _check_bytes(path, len(content), MAX_BYTES)
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_FORMATS}")
-    return str(text)
+    if options.encoding:
+        try:
+            return delimited.parse(content.decode(options.encoding), options)
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} is not in the --encoding given: {error}.") from error
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
+    expected = encoding.startswith(("utf", "windows-1252")) and "\0" not in text[:4]
+    if content and (decoded.contains_replacement_characters or not expected):
+        raise ValueError(
+            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
+            f"Name its encoding with --encoding. {_FORMATS}"
+        )
+    raw = delimited.parse(text, options)
+    note = "Read as Windows-1252. If letters look wrong, pass --encoding."
+    return raw if encoding.startswith("utf") else raw._replace(notes=(note, *raw.notes))
 
 
 def _arrays(path: Path) -> Raw:
@@ -103,9 +116,9 @@ def _arrays(path: Path) -> Raw:
     for name, array in blocks.items():
         width = math.prod(array.shape[1:])
         check_size(len(array), width)
-        names = [f"{name}[{k}]" for k in range(width)] if width > 1 else [name]
+        columns = [f"{name}[{k}]" for k in range(width)] if width > 1 else [name]
         flat = array if array.dtype.names else array.reshape(len(array), width)
-        frames.append(pd.DataFrame(flat, columns=array.dtype.names or names))
+        frames.append(pd.DataFrame(flat, columns=array.dtype.names or columns))
     return _numbered(pd.concat(frames, axis=1))
 
 
@@ -122,19 +135,24 @@ def _numbered(frame: pd.DataFrame, *notes: str) -> Raw:
     return Raw(frame.rename(columns=str), notes=notes)
 
 
-def _workbook(path: Path, target: str, decimal: str | None, sheet: str | None) -> Raw:
+def _workbook(path: Path, options: Options) -> Raw:
     """Each sheet is spelt as CSV, so that title rows and numbers as text mean the same in both."""
     _check_archive(path, MAX_WORKBOOK_BYTES)
     book = _extra("openpyxl", "xlsx").load_workbook(path, read_only=True, data_only=True)
+    target, sheet = options.target, options.sheet
     try:
-        names = [page.title for page in book.worksheets]
+        titles = [page.title for page in book.worksheets]
         pages = {}
-        for name in names if sheet is None else [checks.choice("sheet", sheet, names)]:
+        for name in titles if sheet is None else [checks.choice("sheet", sheet, titles)]:
             book[name].reset_dimensions()
             pages[name] = list(book[name].iter_rows(values_only=True))
     finally:
         book.close()
-    named = [name for name in pages if delimited.has_column(_as_csv(pages[name][:50], "."), target)]
+    named = [
+        name
+        for name, rows in pages.items()
+        if any(names([*map(str, row)], target) for row in rows[:MOST_TITLE_ROWS])
+    ]
     if len(named) > 1:
         raise ValueError(f"The sheets {named} all have a column {target!r}. Choose with --sheet.")
     chosen = named[0] if named else max(pages, key=lambda name: len(pages[name]))
@@ -145,8 +163,9 @@ def _workbook(path: Path, target: str, decimal: str | None, sheet: str | None) -
         for position, cell in enumerate(row, 1)
         if isinstance(cell, str)
     )
-    decimal = decimal or decimal_mark(texts, ",")
-    raw = delimited.parse(_as_csv(pages[chosen], decimal), target, decimal)
+    decimal = options.decimal or decimal_mark(texts, ",")
+    settled = options._replace(decimal=decimal, delimiter="\t")
+    raw = delimited.parse(_as_csv(pages[chosen], decimal), settled)
     return raw._replace(notes=(f"Read the sheet {chosen!r}.", *raw.notes))
 
 

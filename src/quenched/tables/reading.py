@@ -1,17 +1,16 @@
 """A table in a file as inputs and a target, with an account of all that was left out."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from quenched.empirical import formats
-from quenched.empirical.cells import interpret
-from quenched.empirical.delimited import normalised
 from quenched.support import checks
+from quenched.tables import formats
+from quenched.tables.cells import interpret, printable
+from quenched.tables.delimited import Options
+from quenched.tables.header import normalised
 
 _INDEX_HEADER = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__")
 _SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean)\W*", re.IGNORECASE)
@@ -23,26 +22,19 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def read_table(
-    path: Path,
-    target: str,
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    decimal: str | None = None,
-    sheet: str | None = None,
-) -> Table:
-    if decimal is not None:
-        checks.choice("decimal mark", decimal, [".", ","])
-    frame, decimal, found = formats.read(path, target, decimal, sheet)
+def read_table(path: Path, options: Options) -> Table:
+    """Missing cells come back as NaN, and the index holds the rows' numbers in the file."""
+    _check(options)
+    frame, decimal, found = formats.read(path, options)
     notes = list(found)
     frame = _named_columns(_without_empty_rows(frame, notes), notes)
     if frame.empty:
         raise ValueError(f"{path} has no rows of data under a header.")
-    target = _find(target, frame)
-    ignored = {_find(name, frame) for name in ignore} - {target}
-    forced = {_find(name, frame) for name in categorical}
+    target = _find(options.target, frame)
+    ignored = {_find(name, frame) for name in options.ignore} - {target}
+    forced = {_find(name, frame) for name in options.categorical}
     notes += [f"Not used, as asked: {name!r}." for name in sorted(ignored)]
-    _refuse_summary_row(frame)
+    _refuse_footer(frame)
     columns = {
         name: interpret(column, decimal, name in forced)
         for name, column in frame.items()
@@ -52,14 +44,23 @@ def read_table(
     if not columns:
         raise ValueError(f"{path} has no column to learn from besides {target!r}.")
     # A file does not tell 1 from 1.0, and whole numbers may be classes.
-    if labels.dtype.kind == "f" and (labels % 1 == 0).all() and labels.abs().max() < 2**53:
-        labels = labels.astype(np.int64)
-    notes += [
-        f"{name!r} counts the rows. If it is an identifier, pass --ignore {name!r}."
-        for name, column in columns.items()
-        if column.dtype.kind in "fiu" and (np.diff(column) == 1).all()
-    ]
+    given = labels.dropna()
+    if labels.dtype.kind == "f" and (given % 1 == 0).all() and given.abs().max() < 2**53:
+        labels = labels.astype("Int64")
     return Table(pd.DataFrame(columns), labels, notes)
+
+
+def _check(options: Options) -> None:
+    if options.decimal is not None:
+        checks.choice("decimal mark", options.decimal, [".", ","])
+    if options.delimiter is not None and len(options.delimiter.encode()) != 1:
+        raise ValueError(f"--delimiter must be one ASCII character, got {options.delimiter!r}.")
+    try:
+        "".encode(options.encoding or "utf-8")
+    except LookupError:
+        raise ValueError(
+            f"Unknown --encoding {options.encoding!r}. Examples are utf-8, cp1251 and shift_jis."
+        ) from None
 
 
 def _blank(frame: pd.DataFrame) -> pd.DataFrame:
@@ -107,13 +108,22 @@ def _find(name: str, frame: pd.DataFrame) -> str:
     if len(matches) > 1:
         raise ValueError(f"The column {name!r} could be any of {matches}. Spell it exactly.")
     if not matches:
-        hint = checks.suggestion(name, frame.columns)
+        hint = printable(checks.suggestion(name, frame.columns))
         hint = hint if len(hint) < 400 else f"{hint[:400]}…"
-        raise ValueError(f"There is no column {name!r} in the header. {hint}")
+        split = " If the columns were split wrongly, pass --delimiter." * (frame.shape[1] == 1)
+        raise ValueError(f"There is no column {name!r} in the header. {hint}{split}")
     return matches[0]
 
 
-def _refuse_summary_row(frame: pd.DataFrame) -> None:
+def _refuse_footer(frame: pd.DataFrame) -> None:
+    given = frame.iloc[-1].dropna()
+    if frame.shape[1] > 2 and list(given.index) == [frame.columns[0]]:
+        text = given.iloc[0]
+        if isinstance(text, str) and (frame.iloc[:, 0] == text).sum() == 1:
+            raise ValueError(
+                f"Row {frame.index[-1]} holds only {text!r}, like a note below the table. "
+                "Remove that row."
+            )
     for name, column in frame.items():
         last = column.iloc[-1]
         if isinstance(last, str) and _SUMMARY.fullmatch(last) and (column == last).sum() == 1:
