@@ -8,7 +8,7 @@ from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
 
 TOLERANCE = 0.1
-"""A relative gap fails if it exceeds this, 3 of its standard errors and 1.5 of the forecast's."""
+"""A relative gap passes if it is within this, or within three of its own standard errors."""
 
 
 def backtest(
@@ -23,6 +23,7 @@ def backtest(
     """
     n, ridge = np.broadcast_arrays(n, ridge)
     gap, noise = np.zeros((2, *n.shape))
+    variance = pilot.targets.var(axis=0).sum()
     small = n < pilot.size / 3
     # Near its own size the forecast is the pilot's leave-one-out error, which needs no test.
     moved = np.abs(np.log(n / pilot.size)) > 0.1
@@ -35,14 +36,16 @@ def backtest(
             whole = own.mse
             forward = (n[chosen] > pilot.size) & (visible == 1)
             # An error that is negligible beside the labels' variance has no relative accuracy.
-            floor = 1e-6 * pilot.targets.var(axis=0).sum()
+            floor = 1e-6 * variance
             gap[chosen] = np.where(
                 forward, (ahead - whole) / (whole + floor), (back - measured) / (measured + floor)
             )
             # Capped at its Gaussian value, so that outliers cannot excuse the gap they cause.
             noise[chosen] = np.sqrt(unshared * np.minimum(own.relative_stderr**2, 2 / pilot.size))
     size = np.abs(np.log1p(gap))
-    allowed = np.maximum(3 * noise, 1.5 * match.relative_stderr).clip(min=TOLERANCE)
+    # Nor is a gap news if the interval allows for it, unless outliers are what made that so wide.
+    foreseen = np.where(match.mse < variance, 1.5 * match.relative_stderr, 0)
+    allowed = np.maximum(3 * noise, foreseen).clip(min=TOLERANCE)
     return gap, np.sqrt(np.maximum(size**2 - noise**2, 0)), size > allowed
 
 

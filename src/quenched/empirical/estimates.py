@@ -37,11 +37,14 @@ class Estimator:
             return {"test_mse": mse}
         counts = np.bincount(self.classes)
         used = np.minimum(counts, MAX_ROWS_PER_CLASS) / counts
-        rates, correction = class_rates(self.pilot, self.classes, match)
+        rates = class_rates(self.pilot, self.classes, match)
         rate = rates @ counts / self.pilot.size
         # Leave-one-out mistakes are correlated, though less so than squared errors.
         independent = np.sqrt(1 - match.spent / self.pilot.size)
-        doubt = np.sqrt(doubt**2 + (np.log(match.growth) / 6) ** 2 + (np.log(correction) / 2) ** 2)
+        # With few rows in each class, the change in a low rate rests on poorly known margins.
+        moved = np.minimum(np.abs(1 - self.pilot.size / match.n), 1)
+        scarcity = 3 * len(counts) / self.pilot.size * moved * (1 - rate) ** 2
+        doubt = np.sqrt(doubt**2 + (np.log(match.growth) / 6) ** 2 + scarcity**2)
         rows = independent * self.pilot.size * used.min()
         by_class = independent[..., None] * counts * used
         return {
@@ -84,12 +87,14 @@ class Estimator:
         """The relative error, upwards only, from rows too rare for the pilot to hold.
 
         Most samples of a heavy tail miss its largest values, and then understate both its mean and
-        its spread. What gives them away is a spread that is still above the Gaussian one.
+        its spread. What gives them away is a spread of errors that is still above the Gaussian one,
+        or inputs of uneven leverage.
         """
         heaviness = np.log(np.maximum(match.dispersion / 2, 1))
         # Class labels are bounded, so only unusual inputs can make a large error.
         weight = (75 / self.pilot.size) ** 0.75 / (1 if self.classes is None else 3)
-        return np.asarray(np.minimum(weight * heaviness, 1))
+        inputs = match.unevenness * np.sqrt(np.minimum(match.dispersion / 2, 1))
+        return np.asarray(np.minimum(np.hypot(weight * heaviness, inputs), 1))
 
 
 def _wilson(rate: Floats, rows: Floats, doubt: Floats, z: float) -> Estimate:

@@ -124,18 +124,19 @@ def answer(study: Study, request: Request) -> xr.Dataset:
     limited = limited[:, None] & (ridges is None)
     statuses = status.of_points(sample, pilot, match, column, grid, gap, failed, limited)
 
-    result = xr.Dataset(coords={"n": sizes.reshape(-1)})
+    variables: dict[str, Any] = {}
     for name, estimate in estimator.errors(match, excess).items():
         for suffix, values in zip(("", "_stderr", "_lower", "_upper"), estimate, strict=True):
             values[~match.visible] = np.nan
-            result[name + suffix] = ("n", "ridge", "label")[: values.ndim], values
-    result["best_ridge"] = "n", best
-    result["backtest_gap"] = ("n", "ridge"), np.where(match.visible, gap, np.nan)
-    result["status"] = ("n", "ridge"), statuses
+            variables[name + suffix] = ("n", "ridge", "label")[: values.ndim], values
+    variables["best_ridge"] = "n", best
+    variables["backtest_gap"] = ("n", "ridge"), np.where(match.visible, gap, np.nan)
+    variables["status"] = ("n", "ridge"), statuses
+    if target_error is not None:
+        variables |= _needed(estimator, target_error, ridges)
+    result = xr.Dataset(variables, {"n": sizes.reshape(-1)})
     if sample.classes is not None:
         result.coords["label"] = sample.class_names
-    if target_error is not None:
-        result.update(_needed(estimator, target_error, ridges))
     if ridges is None:
         result = result.squeeze("ridge").assign_coords(ridge=("n", best))
     else:

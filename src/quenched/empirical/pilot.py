@@ -30,12 +30,15 @@ _BLOCK_ENTRIES = 2**21
 class Match(NamedTuple):
     """The pilot's view of some pairs (n, ridge). Each field has one entry for each pair."""
 
+    n: Floats
     penalty: Floats
     """The pilot's own penalty that acts as `ridge` does at n."""
     mse: Floats
     relative_stderr: Floats
     dispersion: Floats
     """The variance of the rows' squared errors over their squared mean: 2 for Gaussian errors."""
+    unevenness: Floats
+    """The standard deviation of the rows' leverages."""
     growth: Floats
     """The factor between the pilot's leave-one-out error at `penalty` and n's, in typical rows."""
     spent: Floats
@@ -75,6 +78,31 @@ class Pilot:
         """(penalty, output, row): the outputs on each of `rows` of a fit to all the others."""
         residuals, slack = self._residuals(self._kept(penalties), rows)
         return np.asarray(self.targets[rows].T - residuals / slack[:, None])
+
+    def reweighted_outputs(
+        self, penalties: Floats, groups: list[np.ndarray], extra: Floats, extra_own: Floats
+    ) -> tuple[list[Floats], list[Floats]]:
+        """For each group of rows, its held-out outputs and their first-order shifts on reweighting.
+
+        The rows of a group weigh 1 + `extra` (penalty, group) in the fits that hold out a row of
+        another group, and 1 + `extra_own` in those that hold out one of their own.
+        """
+        kept = self._kept(penalties)
+        fitted = np.column_stack([1 - kept, np.ones(len(penalties))])[:, None]
+        parts = [self._residuals(kept, rows) for rows in groups]
+        bases = [np.insert(self.basis[rows], len(kept.T), self.size**-0.5, 1) for rows in groups]
+        weighted = [extra[:, k, None, None] * part[0] for k, part in enumerate(parts)]
+        pull = np.tensordot(np.concatenate(weighted, axis=2), np.vstack(bases), 1)
+        outputs, shifts = [], []
+        for k, (rows, basis, (residuals, slack)) in enumerate(
+            zip(groups, bases, parts, strict=True)
+        ):
+            own = np.tensordot((extra_own - extra)[:, k, None, None] * residuals, basis, 1)
+            shift = np.tensordot(fitted * (pull + own), basis.T, 1)
+            shift -= (extra_own[:, k, None] * (1 - slack))[:, None] * residuals
+            outputs.append(self.targets[rows].T - residuals / slack[:, None])
+            shifts.append(shift / slack[:, None])
+        return outputs, shifts
 
     def influence(self, penalties: Floats, rows: np.ndarray) -> tuple[Floats, Floats]:
         """The shares of the squared influence on `rows` that is their own, and common to them all.
@@ -155,13 +183,12 @@ class Pilot:
         return np.asarray(self.size + np.maximum(ridge, 0) * np.sum(1 / self.eigenvalues))
 
     def _ridge_at(self, log_penalty: Floats, n: Floats) -> Floats:
-        unused = np.exp(self._spline(log_penalty)[4])
+        unused = np.exp(self._spline(log_penalty)[-2])
         return np.asarray(np.exp(log_penalty) * (1 + (n - self.size) / unused))
 
     def _forecast(self, log_penalty: Floats, n: Floats, visible: np.ndarray) -> Match:
-        held_out, held_out_spread, trained, trained_spread, unused, left = np.exp(
-            self._spline(log_penalty)
-        )
+        *errors, unevenness, unused, left = np.exp(self._spline(log_penalty))
+        held_out, held_out_spread, trained, trained_spread = errors
         room = np.maximum(n - self.size + left, 1e-3)
         inflation = (left / self.size) / (room / n)
         # Rows of high leverage inflate leave-one-out above generalised cross-validation. As far as
@@ -180,7 +207,17 @@ class Pilot:
         # The excess sits in few rows, so only part of its fading reaches a typical one.
         growth = inflation * np.sqrt(level / held_out)
         dispersion, spent = (spread / level) ** 2, self.size - left
-        return Match(np.exp(log_penalty), mse, relative_stderr, dispersion, growth, spent, visible)
+        return Match(
+            n,
+            np.exp(log_penalty),
+            mse,
+            relative_stderr,
+            dispersion,
+            unevenness,
+            growth,
+            spent,
+            visible,
+        )
 
     def _kept(self, penalties: Floats) -> Floats:
         """(penalty, direction): the share of each direction that stays in the residual."""
@@ -202,19 +239,20 @@ class Pilot:
         return residuals, self._slack[rows] + kept @ basis**2
 
     def _moments(self, penalties: Floats) -> Floats:
-        """The mean and the spread over rows of the leave-one-out and of the training error."""
+        """The mean and spread of the leave-one-out and training errors, and the leverages' spread."""
         kept = self._kept(penalties)
         # Scaled to order one, since fourth powers of the residuals may overflow or underflow.
         unit = np.ptp(self.targets) ** 2 or 1.0
-        sums = np.zeros((2, 2, len(penalties)))
+        sums = np.zeros((3, 2, len(penalties)))
         for rows in self._blocks(len(penalties) * self.targets.shape[1]):
             residuals, slack = self._residuals(kept, rows)
             trained = np.einsum("pkr,pkr->pr", residuals, residuals) / unit
-            for total, errors in zip(sums, (trained / slack**2, trained), strict=True):
-                total += errors.sum(axis=1), np.einsum("pr,pr->p", errors, errors)
+            for total, values in zip(sums, (trained / slack**2, trained, slack), strict=True):
+                total += values.sum(axis=1), np.einsum("pr,pr->p", values, values)
         means, squares = sums.swapaxes(0, 1) / self.size
         spreads = np.sqrt(np.maximum(squares - means**2, (1e-6 * means) ** 2))
-        return np.asarray(unit * np.stack([means, spreads], axis=1).reshape(4, -1))
+        errors = unit * np.stack([means[:2], spreads[:2]], axis=1).reshape(4, -1)
+        return np.vstack([errors, spreads[2]])
 
     def _blocks(self, entries_per_row: int) -> Iterator[slice]:
         step = max(_BLOCK_ENTRIES // max(entries_per_row, len(self.eigenvalues)), 64)

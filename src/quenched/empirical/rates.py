@@ -1,57 +1,62 @@
 """Misclassification rates at other sample sizes, from the pilot's leave-one-out outputs.
 
 A change of n adds noise to the outputs, or takes some away, by the amount that the forecast of the
-squared error gives. Each margin keeps its class's mean and the shape of its distribution.
+squared error gives. The part that moves whole classes comes from the luck of their counts, and is
+changed by reweighting them. For the rest, each margin keeps its class's mean and its shape.
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
 
 MAX_ROWS_PER_CLASS = 10_000
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**22
 _SMOOTHING = 0.05
 """This share of a margin's variance is integrated as Gaussian, so that rates vary smoothly."""
 
 
-def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> tuple[Floats, Floats]:
+def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> Floats:
     """(…, class): the share of each class that is misclassified, for each pair in `match`.
 
-    Also the factor by which the rates fell for the noise that moves whole classes.
     The pilot's rows are in random order, so the first of a class are a fair sample of it.
     """
     counts = np.bincount(classes)
     members = [np.flatnonzero(classes == k)[:MAX_ROWS_PER_CLASS] for k in range(len(counts))]
-    penalties, growth = match.penalty.ravel(), match.growth.ravel()
+    pairs = np.array([match.penalty, match.growth, match.n]).reshape(3, -1)
     step = max(_BLOCK_ENTRIES // (sum(map(len, members)) * pilot.targets.shape[1]), 1)
     rates = [
-        _rates(
-            pilot, members, counts, penalties[start : start + step], growth[start : start + step]
-        )
-        for start in range(0, len(penalties), step)
+        _rates(pilot, members, counts, *pairs[:, start : start + step])
+        for start in range(0, pairs.shape[1], step)
     ]
-    narrowed, shifted = np.concatenate(rates, axis=1).reshape(2, *match.penalty.shape, -1)
-    # Noise that moves a whole class at once is not in its spread, so it cannot be taken out. But it
-    # can be put in once more, and the step that this makes is taken backwards.
-    rate, worse = np.clip(np.array([narrowed, shifted]) @ counts / pilot.size, 1e-9, 1 - 1e-9)
-    correction = ndtr(2 * ndtri(rate) - ndtri(worse)) / rate
-    return np.minimum(narrowed * correction[..., None], 1), correction
+    return np.concatenate(rates).reshape(*match.penalty.shape, -1)
 
 
 def _rates(
-    pilot: Pilot, members: list[np.ndarray], counts: np.ndarray, penalties: Floats, growth: Floats
+    pilot: Pilot,
+    members: list[np.ndarray],
+    counts: np.ndarray,
+    penalties: Floats,
+    growth: Floats,
+    n: Floats,
 ) -> Floats:
-    """(2, pair, class): the rates, and the same with the classes' common noise added again."""
-    outputs = [pilot.held_out_outputs(penalties, rows) for rows in members]
+    # The share of the counts' variance that is chance. That share falls as 1/n.
+    chance = counts.mean() / max(counts.var(ddof=1), counts.mean())
+    stretch = np.sqrt(1 + chance * (pilot.size / n - 1))[:, None]
+    # A row that is left out leaves its own class one short.
+    extra, extra_own = (
+        np.clip((stretch - 1) * (seen - counts.mean()) / np.maximum(seen, 1), -1, 1)
+        for seen in (counts, counts - 1)
+    )
+    outputs, shifts = pilot.reweighted_outputs(penalties, members, extra, extra_own)
     moments = []
     for rows, output in zip(members, outputs, strict=True):
         residuals = output - pilot.targets[rows].T
         moments.append(residuals @ residuals.swapaxes(1, 2) / len(rows))
     pooled = np.tensordot(counts, moments, 1)
 
-    rates = np.empty((2, len(penalties), len(members)))
+    rates = np.empty((len(penalties), len(members)))
     for label, rows in enumerate(members):
         # The noise in an output is made of the residuals of the rows that influence it.
         own, common = pilot.influence(penalties, rows)
@@ -59,10 +64,11 @@ def _rates(
         others = (pooled - counts[label] * moments[label]) / (pilot.size - counts[label])
         noise = own * moments[label] + (1 - own) * others
         contrasts = _contrasts(label, len(members))
-        change = (growth - 1)[:, None] * (contrasts @ noise * contrasts).sum(axis=-1)
-        kept = np.where(growth < 1, common, 0)[:, None]
-        added = change * np.array([1 - kept, 1 - 2 * kept])
-        rates[..., label] = _below_zero(contrasts @ outputs[label], added[..., None])
+        # Noise that moves a whole class at once is not in its spread, so it cannot be taken out.
+        change = (growth - 1) * (1 - common * np.where(growth < 1, 1, chance))
+        added = change[:, None] * (contrasts @ noise * contrasts).sum(axis=-1)
+        margins = contrasts @ (outputs[label] + shifts[label])
+        rates[:, label] = _below_zero(margins, added[..., None])
     return rates
 
 
@@ -75,11 +81,11 @@ def _contrasts(label: int, count: int) -> Floats:
 
 
 def _below_zero(margins: Floats, added: Floats) -> Floats:
-    """The share of rows with a negative margin, once its variance has grown by each of `added`."""
+    """The share of rows with a negative margin, once each one's variance has grown by `added`."""
     mean = margins.mean(axis=-1, keepdims=True)
     margins -= mean
     variance = np.einsum("pkr,pkr->pk", margins, margins)[..., None] / margins.shape[-1] + 1e-30
     changed = np.maximum(variance + added, variance / 5)
     margins *= np.sqrt((1 / _SMOOTHING - 1) / variance)
-    shifts = mean / np.sqrt(_SMOOTHING * changed)
-    return np.array([ndtr(-(margins + shift).min(axis=1)).mean(axis=-1) for shift in shifts])
+    margins += mean / np.sqrt(_SMOOTHING * changed)
+    return np.asarray(ndtr(-margins.min(axis=1)).mean(axis=-1))
