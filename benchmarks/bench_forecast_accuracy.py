@@ -16,7 +16,7 @@ from quenched.empirical.forecasting import answer, check_request
 from quenched.empirical.study import Study
 
 PILOTS = 30
-SEED = 2
+SEED = 3
 METHODS = ["forecast", "cross-validation", "power law"]
 QUANTITIES = ["test_mse", "test_error"]
 
@@ -61,6 +61,9 @@ def summary(records):
     best = records[records.ridge == "best"]
     figures = {"ok": 100 * best[best.factor == 4].ok.mean()}
     figures["good ridge"] = 100 * (best.groupby(["table", "pilot"]).loss.max() < 0.1).mean()
+    figures["good ridge at 4"] = (
+        100 * (best[best.factor == 4].groupby(["table", "pilot"]).loss.max() < 0.1).mean()
+    )
     for name, part in best.groupby("quantity"):
         figures[f"covers {name}"] = 100 * part[part.ok].covered.mean()
         figures |= {f"{method} {name}": part[method].median() for method in METHODS}
@@ -93,6 +96,7 @@ def show(title, records):
     report("coverage at ridge 1, overall", overall["covers at ridge 1"], "%")
     report("ok at 4 times the pilot, on the worst table", tables.loc["ok"].min(), "%", at_least=50)
     report("pilots whose ridge loses under 10%", overall["good ridge"], "%", at_least=95)
+    report("  at 4 times the pilot alone", overall["good ridge at 4"], "%")
 
 
 def main():

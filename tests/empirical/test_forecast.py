@@ -14,6 +14,8 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 
 import quenched as qn
+from quenched.empirical.decomposition import of_columns
+from quenched.empirical.pilot import Pilot
 from quenched.results.dataset import record_of
 
 
@@ -132,6 +134,23 @@ def test_the_best_ridge_is_bayes_and_beats_a_grid():
     np.testing.assert_array_equal(grid.best_ridge, best.ridge)
 
 
+def test_reweighting_classes_shifts_held_out_outputs_as_weighted_fits_do():
+    X, y = gaussian(60, 4)
+    classes = np.arange(60) % 3
+    targets, groups = np.eye(3)[classes], [np.flatnonzero(classes == k) for k in range(3)]
+    pilot = Pilot(of_columns(X + y[:, None], np.arange(60)), targets)
+    extra, own = np.array([[0.02, -0.03, 0.01]]), np.array([[0.04, 0.01, -0.02]])
+    outputs, shifts = pilot.reweighted_outputs(np.array([2.0]), groups, extra, own)
+    rows, exact = X + y[:, None], []
+    for row in groups[0]:
+        weights = 1 + np.where(classes == 0, own[0, 0], extra[0, classes])
+        weights[row] = 0
+        exact.append(Ridge(2).fit(rows, targets, weights).predict(rows[[row]])[0])
+    change = np.transpose(exact) - outputs[0][0]
+    # The shifts use the whole pilot's residuals, which differ by about the leverage, 5/60.
+    assert np.linalg.norm(shifts[0][0] - change) < 0.15 * np.linalg.norm(change)
+
+
 def test_the_size_needed_for_a_target():
     X, y = gaussian(3000, 100)
     floor = np.sum((y - Ridge(0).fit(X, y).predict(X)) ** 2) / (3000 - 101)
@@ -245,8 +264,8 @@ X0, Y0 = gaussian(20, 3)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"X": np.where(X0[4, 1] == X0, np.nan, X0)}, r"missing value \(NaN\) in row 4, column 1"),
-        ({"X": pd.DataFrame({"a": [*"xy" * 9, "x", None]})}, "missing value in row 19, column 'a'"),
+        ({"X": np.where(X0[4, 1] == X0, np.inf, X0)}, "inf in row 4, column 1"),
+        ({"missing": "mean"}, "drop, fill, stop"),
         ({"X": pd.DataFrame({"a": [*map(str, range(19)), "?"]})}, r"'\?' in row 19"),
         ({"X": X0[:, 0]}, "one row per sample"),
         ({"X": np.broadcast_to(0.0, (10**6, 10**4))}, "past the limit"),

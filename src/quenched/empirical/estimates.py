@@ -45,7 +45,8 @@ class Estimator:
         moved = np.minimum(np.abs(1 - self.pilot.size / match.n), 1)
         scarcity = 3 * len(counts) / self.pilot.size * moved * (1 - rate) ** 2
         doubt = np.sqrt(doubt**2 + (np.log(match.growth) / 6) ** 2 + scarcity**2)
-        rows = independent * self.pilot.size * used.min()
+        # The nearer to chance, the more rows lie at a boundary, and they cross it together.
+        rows = independent * self.pilot.size * used.min() / (1 + rate / 2)
         by_class = independent[..., None] * counts * used
         return {
             "test_mse": mse,

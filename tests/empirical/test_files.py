@@ -1,5 +1,7 @@
+import contextlib
 import gzip
 import pickle
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,8 @@ import xarray as xr
 
 import quenched as qn
 from quenched import cli
-from quenched.empirical import formats
-from quenched.empirical.tables import read_table
+from quenched.tables import formats, reading
+from quenched.tables.delimited import Options
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -42,8 +44,22 @@ SAVED = {
     "trailing.csv": CLEAN.replace("\n", ",\n").encode(),
     "padded.csv": GERMAN.replace(";", " ; ").encode(),
     "sorted.csv": FRAME.sort_values("has bought").to_csv(index=False).encode(),
+    "decomposed.csv": CLEAN.replace("ö", unicodedata.normalize("NFD", "ö"), 9).encode(),
+    "dollars.csv": FRAME.assign(income=[f"${x:,}" for x in FRAME.income]).to_csv().encode(),
+    "euros.csv": FRAME.assign(income=[f"{x} €".replace(".", ",") for x in FRAME.income])
+    .to_csv(sep=";", decimal=",")
+    .encode("cp1252"),
     "constant.csv": FRAME.assign(year=2024, site="A").to_csv(index=False).encode(),
 }
+
+
+def read_table(path, *options, **keywords):
+    return reading.read_table(path, Options(*options, **keywords))
+
+
+def column_read(tmp_path, cells, **options):
+    pd.DataFrame({"a": cells, "y": "no"}).to_csv(tmp_path / "a.csv", index=False)
+    return read_table(tmp_path / "a.csv", "y", **options).inputs.a.tolist()
 
 
 def command(path, *options, target="has bought"):
@@ -84,8 +100,9 @@ def test_the_command_reports_and_writes(tmp_path, capsys):
     (tmp_path / "a.csv").write_bytes(SAVED["titles.csv"])
     command(tmp_path / "a.csv", "--ridge", 1, "--target-error", 0.001, "--out", tmp_path / "c.csv")
     printed = capsys.readouterr().out
-    for words in ["3 title row", "town: 3 categories", "2 classes (no, yes)", "out of reach"]:
+    for words in ["3 title row", "town: 3 categories", "2 classes (no, yes)", "power law"]:
         assert words in printed
+    assert "out of reach for ridge regression" in printed
     expected = qn.forecast(FRAME.iloc[:, :-1], FRAME["has bought"], [30, 120], 1)
     written = pd.read_csv(tmp_path / "c.csv")
     np.testing.assert_allclose(written.test_error, expected.test_error)
@@ -110,10 +127,6 @@ def with_cell(column, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (with_cell("income", ""), "Row 9, column 'income': the value is missing"),
-        (with_cell("has bought", ""), "Row 9, column 'has bought': the value is missing"),
-        (with_cell("town", "N/A"), "Row 9, column 'town': 'N/A' is a missing value"),
-        (with_cell("income", "#DIV/0!"), "Row 9, column 'income': '#DIV/0!' is a missing value"),
         (with_cell("income", "inf"), "Row 9, column 'income': 'inf' is not finite"),
         (with_cell("income", "12,5"), "Row 9, column 'income': '12,5' is not a number"),
         (with_cell("visits", "many"), "Row 9, column 'visits': 'many' is not a number"),
@@ -121,7 +134,12 @@ def with_cell(column, text):
         (with_cell("visits", "1#2").replace("#", ","), "Row 9, column 6.*contains the delimiter"),
         (GERMAN.replace(str(FRAME.income[5]).replace(".", ","), "1.5"), "Row 7, column 'income'"),
         ("a;has bought\n" + "1.234;yes\n2.500;no\n" * 5, "Row 2, column 'a'.*--decimal"),
-        ("a,has bought\n" + "5%,yes\n7%,no\n" * 5, "Row 2, column 'a': '5%' is not a number"),
+        ("a,has bought\n" + "5%,yes\n0.07,no\n" * 5, "Row 3.*'0.07' is not in the unit of '5%'"),
+        ("a,has bought\n" + "$5,yes\n£7,no\n" * 5, "Row 3.*'£7' is not in the unit"),
+        ("a,has bought\n" + "5 kg,yes\n7 kg,no\n" * 5, "Row 2.*'5 kg' is not a number"),
+        (with_cell("income", "< 5"), "Row 9, column 'income': '< 5' is not a number"),
+        (CLEAN.split("\n", 1)[1], "row 1 is read as data, so the table has no header.*1 to 5"),
+        (CLEAN + "Source: a survey\n", "Row 62 holds only 'Source: a survey'"),
         (CLEAN.replace("income", "visits"), "Columns 2 and 3 are both named 'visits'"),
         (CLEAN.replace("has bought", "has_baught"), "Did you mean 'has_baught'"),
         (CLEAN + "1,2,3,Total,yes\n", "Row 62, column 'town': 'Total' marks a summary"),
@@ -141,6 +159,109 @@ def test_options_settle_what_is_doubtful(tmp_path):
     for decimal, expected in [(".", [1.234, 2.5]), (",", [1234, 2500])]:
         table = read_table(tmp_path / "a.csv", "Y", ["note"], ["zone"], decimal)
         assert table.inputs.to_dict("list") == {"a": expected, "zone": ["NA", "EU"]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["5%", "-12.5 %", "0"], [0.05, -0.125, 0]),
+        (["$12", "-$1,200.50", "$-3", "4"], [12, -1200.5, -3, 4]),
+        (["£3.50", "£.5", "+£1,000.25"], [3.5, 0.5, 1000.25]),
+        (["1'234.5", "−2", "1 000"], [1234.5, -2, 1000]),
+        (["< 100 DM", "< 100 DM", "100 - 500 DM", ">= 1000 DM"], None),
+        (["0", "1", "2", "3+"], None),
+        (["1_1", "1_2", "2_1"], None),
+    ],
+)
+def test_amounts_are_numbers_and_bins_are_categories(tmp_path, cells, expected):
+    assert column_read(tmp_path, cells) == (expected or cells)
+
+
+def test_categorical_columns_stay_as_written(tmp_path):
+    cells = ["1.1", "1.10", "01", "1", "1,100"]
+    assert column_read(tmp_path, cells, categorical=["A"]) == cells
+    assert column_read(tmp_path, cells[:4], categorical=["A"]) == cells[:4]
+
+
+@pytest.mark.parametrize("cell", ["", " ", "NA", "n/a", " ? ", "#DIV/0!", "####", "nULL"])
+@pytest.mark.parametrize("column", ["income", "town", "has bought"])
+def test_spellings_of_a_missing_cell(tmp_path, column, cell):
+    (tmp_path / "a.csv").write_text(with_cell(column, cell), "utf-8")
+    table = read_table(tmp_path / "a.csv", "has bought")
+    found = table.inputs.assign(**{"has bought": table.target})
+    assert found.index[found.isna().any(axis=1)].tolist() == [9]
+    assert found[column].dropna().tolist() == FRAME[column].drop(5).tolist()
+
+
+def test_the_command_says_what_it_did_about_missing_cells(tmp_path, capsys):
+    frame = FRAME.astype(str)
+    frame.loc[[5, 6], "income"], frame.loc[7, "town"], frame.loc[8, "has bought"] = "?", "", "NA"
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for options, rows, done in [([], 59, "Filled"), (["--missing", "drop"], 56, "Dropped 3")]:
+        command(tmp_path / "a.csv", *options)
+        printed = capsys.readouterr().out
+        for words in [f"{rows} rows", done, "'income' (2), 'town' (1)", "target, the first being"]:
+            assert words in printed
+    with pytest.raises(SystemExit):
+        command(tmp_path / "a.csv", "--missing", "stop")
+    message = capsys.readouterr().err
+    for words in ["row 7, column 'income'", "row 9, column 'town'", "column 'has bought'"]:
+        assert words in message
+
+
+@pytest.mark.parametrize("title", ["", "A survey\n\n"])
+def test_a_file_without_a_header(tmp_path, title):
+    # The target's number is also a value in the first row.
+    frame = FRAME.assign(visits=[5, *FRAME.visits[1:]])
+    (tmp_path / "a.csv").write_text(title + frame.to_csv(index=False, header=False), "utf-8")
+    table = read_table(tmp_path / "a.csv", "5")
+    assert table.inputs.to_numpy().tolist() == frame.iloc[:, :4].to_numpy().tolist()
+    assert table.target.tolist() == frame["has bought"].tolist()
+    assert "No header" in table.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("names", "target", "header", "rows"),
+    [
+        ("0,1,2", "2", None, 2),
+        ("2019,2020,2021", "2021", None, 2),
+        ("9,3,4", "3", None, 3),
+        ("9,3,4", "3", True, 2),
+        ("0,1,2", "2", False, 3),
+    ],
+)
+def test_a_first_row_of_numbers(tmp_path, names, target, header, rows):
+    (tmp_path / "a.csv").write_text(f"{names}\n1.5,2.5,3.5\n4.5,5.5,6.5\n")
+    assert len(read_table(tmp_path / "a.csv", target, header=header).target) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("word", ["€5 coupon", "é", "naïve – “so”", "°C ± ½", "Œuvre™", "ÆØÅ"])
+def test_usual_encodings_need_no_option(tmp_path, encoding, word):
+    (tmp_path / "a.csv").write_bytes(f"a,y\n{word},1\nplain,2\n".encode(encoding))
+    assert read_table(tmp_path / "a.csv", "y").inputs.a.tolist() == [word, "plain"]
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("shift_jis", "東京、"), ("utf-16le", "Köln")])
+def test_other_encodings_are_named_by_the_user(tmp_path, encoding, word):
+    (tmp_path / "a.csv").write_bytes(f"a,y\n{word},1\nplain,2\n".encode(encoding))
+    assert read_table(tmp_path / "a.csv", "y", encoding=encoding).inputs.a[2] == word
+    for wrong in (None, "utf-8", "klingon"):
+        with pytest.raises(ValueError, match="--encoding"):
+            read_table(tmp_path / "a.csv", "y", encoding=wrong)
+
+
+@pytest.mark.parametrize("target", ["has bought", "absent", "site"])
+def test_control_characters_never_reach_the_terminal(tmp_path, capsys, target):
+    text = FRAME.assign(site="\x1b[2J").to_csv(index=False)
+    for word in ("yes", "Köln", "visits"):
+        text = text.replace(word, f"\x1b[31m{word}")
+    (tmp_path / "a.csv").write_text(text, "utf-8")
+    with contextlib.suppress(SystemExit):
+        command(tmp_path / "a.csv", target=target)
+    printed = "".join(capsys.readouterr())
+    assert "\x1b" not in printed
+    assert "\\x1b[" in printed
 
 
 class Trap:
