@@ -22,7 +22,7 @@ QUANTITIES = ["test_mse", "test_error"]
 
 
 def points(X, y, ridges, errors):
-    """One record for each size and quantity that one pilot forecasts, at the best ridge and at 1."""
+    """A record for each size and quantity that a pilot forecasts, at the best ridge and at 1."""
     labels = "real" if y.dtype.kind == "f" else "classes"
     study, sizes = Study(encode(X, y, labels, "stop"), None, 0), truth.FACTORS * len(X)
     for ridge in ("best", 1):

@@ -78,8 +78,8 @@ def encode(X: Any, y: Any, labels: str | None, missing: str) -> Sample:
         _require_rows(kept.sum(), notes)
         frame, answers = frame[kept], answers[kept]
     matrix, columns = _encode_frame(*gaps.filled(frame, notes))
-    numbers = [(name, column) for name, column in frame.items() if _is_numeric(column)]
-    notes += _identifiers((name, c.to_numpy(float)) for name, c in numbers if c.notna().all())
+    numeric = frame.loc[:, [dtype.kind in "fiub" for dtype in frame.dtypes]]
+    notes += _identifiers(zip(numeric, numeric.to_numpy(float, na_value=np.nan).T, strict=True))
     targets = _encode_targets(answers, labels, notes)
     return Sample(matrix, *targets, columns | unused, frame.index, notes)
 
@@ -101,12 +101,13 @@ def _identifiers(columns: Iterable[tuple[Any, np.ndarray]]) -> list[str]:
 def _usable(frame: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
     """The columns to learn from, and why each of the others is left out."""
     positions, unused = [], {}
-    for position, (name, column) in enumerate(frame.items()):
-        given = column.dropna()
-        if given.empty:
+    empty = frame.isna().all().to_numpy()
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if empty[position]:
             unused[str(name)] = "empty"
             continue
-        if not _is_numeric(column) and column.dtype != "category":
+        if dtype.kind not in "fiub" and dtype != "category":
+            given = frame.iloc[:, position].dropna()
             levels = _levels(given, "X")[0]
             _refuse_numbers_as_text(given, levels)
             if len(levels) > max(len(given) / 2, MAX_INTEGER_CLASSES):
@@ -166,7 +167,8 @@ def _encode_frame(frame: pd.DataFrame, indicators: np.ndarray) -> tuple[Floats, 
     for position, (name, column) in enumerate(frame.items()):
         if _is_numeric(column):
             numeric.append(position)
-            constant = column.min() == column.max()
+            values = column.to_numpy()
+            constant = values.min() == values.max()
             columns[str(name)] = "constant, so without effect" if constant else "numbers, as given"
             continue
         levels, codes = _levels(column, "X")

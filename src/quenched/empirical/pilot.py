@@ -239,7 +239,7 @@ class Pilot:
         return residuals, self._slack[rows] + kept @ basis**2
 
     def _moments(self, penalties: Floats) -> Floats:
-        """The mean and spread of the leave-one-out and training errors, and the leverages' spread."""
+        """Mean and spread of the leave-one-out and training errors; spread of the leverages."""
         kept = self._kept(penalties)
         # Scaled to order one, since fourth powers of the residuals may overflow or underflow.
         unit = np.ptp(self.targets) ** 2 or 1.0

@@ -17,7 +17,7 @@ def is_identifier(name: Any, values: np.ndarray) -> bool:
     """Whole numbers, all different: named like an identifier, or too dense to differ by chance."""
     # The first few values settle most columns.
     for part in (values[:64], values):
-        if (part % 1).any() or len(np.unique(part)) < len(part):
+        if (part != np.floor(part)).any() or len(np.unique(part)) < len(part):
             return False
     span = float(values.max()) - float(values.min()) + 1
     expected_ties = len(values) ** 2 / (2 * span)

@@ -83,9 +83,9 @@ def interpret(column: pd.Series, decimal: str, categorical: bool) -> pd.Series:
     """
     name = str(column.name)
     if column.dtype.kind in "fiu":
-        if (infinite := column.isin([np.inf, -np.inf])).any():
+        if (infinite := np.isinf(column.to_numpy(float, na_value=0))).any():
             cause = f"is not finite. Correct it, empty the cell, or pass --ignore {name!r}."
-            _refuse(infinite.idxmax(), name, str(column[infinite].iloc[0]), cause)
+            _refuse(column.index[infinite][0], name, str(column[infinite].iloc[0]), cause)
         return column.astype("category") if categorical else column
     texts = column.dropna().astype(object)
     texts = texts.map({cell: tidy(cell) for cell in texts.unique()}).astype(object)

@@ -131,6 +131,7 @@ def _numbers_for_names(body: Rows, row: int, target: str) -> list[str]:
     if target not in header:
         raise ValueError(
             f"There is no column {target!r}: row {row} is read as data, so the table has no "
-            f"header. Give the target's number, from 1 to {len(header)}, or pass --header."
+            f"header. Give the target's number, from 1 to {len(header)}. If that is wrong, pass "
+            "--header or --delimiter."
         )
     return header
