@@ -92,8 +92,10 @@ class Estimator:
         or inputs of uneven leverage.
         """
         heaviness = np.log(np.maximum(match.dispersion / 2, 1))
-        # Class labels are bounded, so only unusual inputs can make a large error.
-        weight = (75 / self.pilot.size) ** 0.75 / (1 if self.classes is None else 3)
+        weight = (75 / self.pilot.size) ** 0.75
+        if self.classes is not None:
+            # Class labels are bounded, so only unusual inputs can make a large error.
+            weight *= np.clip(match.unevenness * self.pilot.size / match.spent / 2, 1 / 3, 1)
         inputs = match.unevenness * np.sqrt(np.minimum(match.dispersion / 2, 1))
         return np.asarray(np.minimum(np.hypot(weight * heaviness, inputs), 1))
 
