@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import io
 import pickle
 import unicodedata
 
@@ -262,6 +263,14 @@ def test_control_characters_never_reach_the_terminal(tmp_path, capsys, target):
     printed = "".join(capsys.readouterr())
     assert "\x1b" not in printed
     assert "\\x1b[" in printed
+
+
+def test_a_terminal_that_lacks_the_letters(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN, "utf-8")
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as terminal:
+        command(tmp_path / "a.csv")
+    terminal.seek(0)
+    assert r"K\xf6ln" in terminal.read()
 
 
 class Trap:

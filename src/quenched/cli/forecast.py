@@ -1,5 +1,6 @@
 """The `quenched forecast` command."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -100,6 +101,9 @@ def forecast(
     study = Study(sample, features, seed)
     result = forecasting.answer(study, request)
     laws = power_laws(study, result.n.values, result.ridge.values)
-    print(report.report(result, laws, str(column.name), notes))
+    text = report.report(result, laws, str(column.name), notes)
+    # The terminal's encoding may lack letters that the table has.
+    codec = sys.stdout.encoding or "utf-8"
+    print(text.encode(codec, "backslashreplace").decode(codec))
     if out is not None:
         print(f"\nWrote {out} and {report.write(result, laws, out)}")

@@ -80,10 +80,11 @@ def _text(path: Path, options: Options) -> Raw:
             return delimited.parse(content.decode(options.encoding), options)
         except UnicodeDecodeError as error:
             raise ValueError(f"{path} is not in the --encoding given: {error}.") from error
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    # Given no bytes at all, it would log a complaint about their encoding.
+    decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
     text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
     expected = encoding.startswith(("utf", "windows-1252")) and "\0" not in text[:4]
-    if content and (decoded.contains_replacement_characters or not expected):
+    if decoded.contains_replacement_characters or not expected:
         raise ValueError(
             f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
             f"Name its encoding with --encoding. {_FORMATS}"
