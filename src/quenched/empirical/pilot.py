@@ -90,13 +90,17 @@ class Pilot:
         kept = self._kept(penalties)
         fitted = np.column_stack([1 - kept, np.ones(len(penalties))])[:, None]
         parts = [self._residuals(kept, rows) for rows in groups]
-        bases = [np.insert(self.basis[rows], len(kept.T), self.size**-0.5, 1) for rows in groups]
-        weighted = [extra[:, k, None, None] * part[0] for k, part in enumerate(parts)]
-        pull = np.tensordot(np.concatenate(weighted, axis=2), np.vstack(bases), 1)
+
+        def with_intercept(rows: np.ndarray) -> Floats:
+            return np.column_stack([self.basis[rows], np.full(len(rows), self.size**-0.5)])
+
+        pull = sum(
+            np.tensordot(extra[:, k, None, None] * parts[k][0], with_intercept(rows), 1)
+            for k, rows in enumerate(groups)
+        )
         outputs, shifts = [], []
-        for k, (rows, basis, (residuals, slack)) in enumerate(
-            zip(groups, bases, parts, strict=True)
-        ):
+        for k, (rows, (residuals, slack)) in enumerate(zip(groups, parts, strict=True)):
+            basis = with_intercept(rows)
             own = np.tensordot((extra_own - extra)[:, k, None, None] * residuals, basis, 1)
             shift = np.tensordot(fitted * (pull + own), basis.T, 1)
             shift -= (extra_own[:, k, None] * (1 - slack))[:, None] * residuals
