@@ -80,7 +80,10 @@ def gaussian(rows, columns, noise=1.0, seed=0):
 def test_real_data_against_held_out_ridge(name, ridge, rounds, repeats):
     X, y = real_data(name)
     sizes = [round(len(X) / 5 * factor) for factor in (0.25, 0.5, 1, 2, 4)]
-    mse, rate, last_class = np.transpose([held_out(X, y, n, ridge, repeats) for n in sizes])
+    # One class's error varies most between the smallest training sets, which are also the cheapest.
+    counts = [max(repeats, 30), *[repeats] * 4]
+    measured = [held_out(X, y, n, ridge, count) for n, count in zip(sizes, counts, strict=True)]
+    mse, rate, last_class = np.transpose(measured)
     pilots = over_pilots(X, y, rounds, sizes, ridge)
     np.testing.assert_allclose(pilots.test_mse.mean("pilot"), mse, rtol=0.06)
     assert (pilots.status == "ok").mean() > 0.9
