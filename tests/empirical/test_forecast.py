@@ -14,6 +14,8 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 
 import quenched as qn
+from quenched.empirical.decomposition import of_columns
+from quenched.empirical.pilot import Pilot
 from quenched.results.dataset import record_of
 
 
@@ -78,7 +80,10 @@ def gaussian(rows, columns, noise=1.0, seed=0):
 def test_real_data_against_held_out_ridge(name, ridge, rounds, repeats):
     X, y = real_data(name)
     sizes = [round(len(X) / 5 * factor) for factor in (0.25, 0.5, 1, 2, 4)]
-    mse, rate, last_class = np.transpose([held_out(X, y, n, ridge, repeats) for n in sizes])
+    # One class's error varies most between the smallest training sets, which are also the cheapest.
+    counts = [max(repeats, 30), *[repeats] * 4]
+    measured = [held_out(X, y, n, ridge, count) for n, count in zip(sizes, counts, strict=True)]
+    mse, rate, last_class = np.transpose(measured)
     pilots = over_pilots(X, y, rounds, sizes, ridge)
     np.testing.assert_allclose(pilots.test_mse.mean("pilot"), mse, rtol=0.06)
     assert (pilots.status == "ok").mean() > 0.9
@@ -130,6 +135,23 @@ def test_the_best_ridge_is_bayes_and_beats_a_grid():
     grid = qn.forecast(X, y, [300, 1000], np.geomspace(30, 3000, 9))
     assert (best.test_mse <= grid.test_mse.min("ridge") * (1 + 1e-4)).all()
     np.testing.assert_array_equal(grid.best_ridge, best.ridge)
+
+
+def test_reweighting_classes_shifts_held_out_outputs_as_weighted_fits_do():
+    X, y = gaussian(60, 4)
+    classes = np.arange(60) % 3
+    targets, groups = np.eye(3)[classes], [np.flatnonzero(classes == k) for k in range(3)]
+    pilot = Pilot(of_columns(X + y[:, None], np.arange(60)), targets)
+    extra, own = np.array([[0.02, -0.03, 0.01]]), np.array([[0.04, 0.01, -0.02]])
+    outputs, shifts = pilot.reweighted_outputs(np.array([2.0]), groups, extra, own)
+    rows, exact = X + y[:, None], []
+    for row in groups[0]:
+        weights = 1 + np.where(classes == 0, own[0, 0], extra[0, classes])
+        weights[row] = 0
+        exact.append(Ridge(2).fit(rows, targets, weights).predict(rows[[row]])[0])
+    change = np.transpose(exact) - outputs[0][0]
+    # The shifts use the whole pilot's residuals, which differ by about the leverage, 5/60.
+    assert np.linalg.norm(shifts[0][0] - change) < 0.15 * np.linalg.norm(change)
 
 
 def test_the_size_needed_for_a_target():
@@ -245,8 +267,8 @@ X0, Y0 = gaussian(20, 3)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"X": np.where(X0[4, 1] == X0, np.nan, X0)}, r"missing value \(NaN\) in row 4, column 1"),
-        ({"X": pd.DataFrame({"a": [*"xy" * 9, "x", None]})}, "missing value in row 19, column 'a'"),
+        ({"X": np.where(X0[4, 1] == X0, np.inf, X0)}, "inf in row 4, column 1"),
+        ({"missing": "mean"}, "drop, fill, stop"),
         ({"X": pd.DataFrame({"a": [*map(str, range(19)), "?"]})}, r"'\?' in row 19"),
         ({"X": X0[:, 0]}, "one row per sample"),
         ({"X": np.broadcast_to(0.0, (10**6, 10**4))}, "past the limit"),

@@ -6,6 +6,7 @@ So the pilot, at whichever penalty gives it the same κ, measures all that is ne
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ LEAST_ROOM = 3
 """With fewer rows than this beyond df₂, the error is dominated by rare, huge values."""
 HORIZON_MARGIN = 2
 """Within this factor of the least ridge in sight, forecasts on real data are up to 25% too low."""
+_CONFIRMED = 1.02
+"""The pilot confirms a ridge if its own error there is within this factor of its least."""
+_CANCELLATION_EXPONENT = 0.08
+_MOST_SACRIFICED = 0.05
 _NODES_PER_DECADE = 6
 _BLOCK_ENTRIES = 2**21
 
@@ -25,10 +30,15 @@ _BLOCK_ENTRIES = 2**21
 class Match(NamedTuple):
     """The pilot's view of some pairs (n, ridge). Each field has one entry for each pair."""
 
+    n: Floats
     penalty: Floats
     """The pilot's own penalty that acts as `ridge` does at n."""
     mse: Floats
     relative_stderr: Floats
+    dispersion: Floats
+    """The variance of the rows' squared errors over their squared mean: 2 for Gaussian errors."""
+    unevenness: Floats
+    """The standard deviation of the rows' leverages."""
     growth: Floats
     """The factor between the pilot's leave-one-out error at `penalty` and n's, in typical rows."""
     spent: Floats
@@ -39,7 +49,7 @@ class Match(NamedTuple):
 
 class Pilot:
     def __init__(self, decomposition: Decomposition, targets: Floats) -> None:
-        self.basis, self.eigenvalues = decomposition
+        self.basis, self.eigenvalues, self._axes = decomposition
         self.size = len(targets)
         self.targets = targets
         centred = targets - targets.mean(axis=0)
@@ -68,6 +78,35 @@ class Pilot:
         """(penalty, output, row): the outputs on each of `rows` of a fit to all the others."""
         residuals, slack = self._residuals(self._kept(penalties), rows)
         return np.asarray(self.targets[rows].T - residuals / slack[:, None])
+
+    def reweighted_outputs(
+        self, penalties: Floats, groups: list[np.ndarray], extra: Floats, extra_own: Floats
+    ) -> tuple[list[Floats], list[Floats]]:
+        """For each group of rows, its held-out outputs and their first-order shifts on reweighting.
+
+        The rows of a group weigh 1 + `extra` (penalty, group) in the fits that hold out a row of
+        another group, and 1 + `extra_own` in those that hold out one of their own.
+        """
+        kept = self._kept(penalties)
+        fitted = np.column_stack([1 - kept, np.ones(len(penalties))])[:, None]
+        parts = [self._residuals(kept, rows) for rows in groups]
+
+        def with_intercept(rows: np.ndarray) -> Floats:
+            return np.column_stack([self.basis[rows], np.full(len(rows), self.size**-0.5)])
+
+        pull = sum(
+            np.tensordot(extra[:, k, None, None] * parts[k][0], with_intercept(rows), 1)
+            for k, rows in enumerate(groups)
+        )
+        outputs, shifts = [], []
+        for k, (rows, (residuals, slack)) in enumerate(zip(groups, parts, strict=True)):
+            basis = with_intercept(rows)
+            own = np.tensordot((extra_own - extra)[:, k, None, None] * residuals, basis, 1)
+            shift = np.tensordot(fitted * (pull + own), basis.T, 1)
+            shift -= (extra_own[:, k, None] * (1 - slack))[:, None] * residuals
+            outputs.append(self.targets[rows].T - residuals / slack[:, None])
+            shifts.append(shift / slack[:, None])
+        return outputs, shifts
 
     def influence(self, penalties: Floats, rows: np.ndarray) -> tuple[Floats, Floats]:
         """The shares of the squared influence on `rows` that is their own, and common to them all.
@@ -99,15 +138,47 @@ class Pilot:
         return self._forecast(high, n, visible)
 
     def best_ridge(self, n: Floats) -> tuple[Floats, np.ndarray]:
-        """The ridge of least error at each n, and whether a better one may lie out of sight."""
-        ridges = self._ridge_at(self._fine, n[:, None])
-        allowed = (ridges > 0) & (n[:, None] <= self.horizon(ridges / HORIZON_MARGIN))
-        match = self._forecast(self._fine, n[:, None], allowed)
-        allowed &= n[:, None] - match.spent >= LEAST_ROOM
-        allowed[:, -1] = True
-        best = np.where(allowed, match.mse, np.inf).argmin(axis=1)
-        limited = (best == allowed.argmax(axis=1)) & self.interpolates & (n > self.size)
+        """The ridge to train with at each n, and whether a better one may lie out of sight."""
+        sizes = n[:, None]
+        ridges = self._ridge_at(self._fine, sizes)
+        in_sight = (ridges > 0) & (sizes <= self.horizon(ridges / HORIZON_MARGIN))
+        match = self._forecast(self._fine, sizes, in_sight)
+        # The least of a noisy curve tends to lie in its least certain part, at small ridges. The
+        # best ridge hardly depends on n, so none is taken that does badly on the pilot itself.
+        allowed = in_sight & ((sizes <= self.size) | (ridges >= self._least_confirmed_ridge))
+        allowed &= sizes - match.spent >= LEAST_ROOM
+        allowed[:, -1] = in_sight[:, -1] = True
+        errors = np.where(allowed, match.mse, np.inf)
+        least = np.arange(len(n)), errors.argmin(axis=1)
+        sacrifice = np.minimum(match.relative_stderr[least] / 2, _MOST_SACRIFICED)
+        errors[errors > (errors[least] * (1 + sacrifice))[:, None]] = np.inf
+        best = (errors * self._fragility).argmin(axis=1)
+        limited = (best == in_sight.argmax(axis=1)) & self.interpolates & (n > self.size)
         return ridges[np.arange(len(n)), best], limited
+
+    @cached_property
+    def _least_confirmed_ridge(self) -> float:
+        errors = self._spline(self._fine)[0] + np.log(self._fragility)
+        return float(np.exp(self._fine[np.argmax(errors <= errors.min() + np.log(_CONFIRMED))]))
+
+    @cached_property
+    def _fragility(self) -> Floats:
+        """A handicap, at each penalty, for fits whose columns' terms are large and cancel.
+
+        Such a fit is ruined by one mistyped cell, and a pilot is too small to hold one.
+        """
+        if self._axes is None:
+            return np.ones(len(self._fine))
+        loadings = self._axes * np.sqrt(
+            np.outer(self.eigenvalues, self.eigenvalues @ self._axes**2)
+        )
+        coupling = (loadings @ loadings.T) * (self._coefficients @ self._coefficients.T)
+        inverse = 1 / (self.eigenvalues + np.exp(self._fine)[:, None])
+        # Σ weight² × variance over the columns, which without cancellation is below the labels'.
+        terms = (inverse @ coupling * inverse).sum(axis=1) / self.size
+        return np.asarray(
+            np.maximum(terms / self.targets.var(axis=0).sum(), 1) ** _CANCELLATION_EXPONENT
+        )
 
     def horizon(self, ridge: Floats) -> Floats:
         """The largest n that has a match at this ridge."""
@@ -116,13 +187,12 @@ class Pilot:
         return np.asarray(self.size + np.maximum(ridge, 0) * np.sum(1 / self.eigenvalues))
 
     def _ridge_at(self, log_penalty: Floats, n: Floats) -> Floats:
-        unused = np.exp(self._spline(log_penalty)[4])
+        unused = np.exp(self._spline(log_penalty)[-2])
         return np.asarray(np.exp(log_penalty) * (1 + (n - self.size) / unused))
 
     def _forecast(self, log_penalty: Floats, n: Floats, visible: np.ndarray) -> Match:
-        held_out, held_out_spread, trained, trained_spread, unused, left = np.exp(
-            self._spline(log_penalty)
-        )
+        *errors, unevenness, unused, left = np.exp(self._spline(log_penalty))
+        held_out, held_out_spread, trained, trained_spread = errors
         room = np.maximum(n - self.size + left, 1e-3)
         inflation = (left / self.size) / (room / n)
         # Rows of high leverage inflate leave-one-out above generalised cross-validation. As far as
@@ -140,7 +210,18 @@ class Pilot:
         relative_stderr = np.sqrt(sampling**2 + finite_size**2 + (leverage / 2) ** 2)
         # The excess sits in few rows, so only part of its fading reaches a typical one.
         growth = inflation * np.sqrt(level / held_out)
-        return Match(np.exp(log_penalty), mse, relative_stderr, growth, self.size - left, visible)
+        dispersion, spent = (spread / level) ** 2, self.size - left
+        return Match(
+            n,
+            np.exp(log_penalty),
+            mse,
+            relative_stderr,
+            dispersion,
+            unevenness,
+            growth,
+            spent,
+            visible,
+        )
 
     def _kept(self, penalties: Floats) -> Floats:
         """(penalty, direction): the share of each direction that stays in the residual."""
@@ -162,19 +243,20 @@ class Pilot:
         return residuals, self._slack[rows] + kept @ basis**2
 
     def _moments(self, penalties: Floats) -> Floats:
-        """The mean and the spread over rows of the leave-one-out and of the training error."""
+        """Mean and spread of the leave-one-out and training errors; spread of the leverages."""
         kept = self._kept(penalties)
         # Scaled to order one, since fourth powers of the residuals may overflow or underflow.
         unit = np.ptp(self.targets) ** 2 or 1.0
-        sums = np.zeros((2, 2, len(penalties)))
+        sums = np.zeros((3, 2, len(penalties)))
         for rows in self._blocks(len(penalties) * self.targets.shape[1]):
             residuals, slack = self._residuals(kept, rows)
             trained = np.einsum("pkr,pkr->pr", residuals, residuals) / unit
-            for total, errors in zip(sums, (trained / slack**2, trained), strict=True):
-                total += errors.sum(axis=1), np.einsum("pr,pr->p", errors, errors)
+            for total, values in zip(sums, (trained / slack**2, trained, slack), strict=True):
+                total += values.sum(axis=1), np.einsum("pr,pr->p", values, values)
         means, squares = sums.swapaxes(0, 1) / self.size
         spreads = np.sqrt(np.maximum(squares - means**2, (1e-6 * means) ** 2))
-        return np.asarray(unit * np.stack([means, spreads], axis=1).reshape(4, -1))
+        errors = unit * np.stack([means[:2], spreads[:2]], axis=1).reshape(4, -1)
+        return np.vstack([errors, spreads[2]])
 
     def _blocks(self, entries_per_row: int) -> Iterator[slice]:
         step = max(_BLOCK_ENTRIES // max(entries_per_row, len(self.eigenvalues)), 64)

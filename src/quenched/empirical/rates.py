@@ -1,7 +1,8 @@
 """Misclassification rates at other sample sizes, from the pilot's leave-one-out outputs.
 
 A change of n adds noise to the outputs, or takes some away, by the amount that the forecast of the
-squared error gives. Each margin keeps its class's mean and the shape of its distribution.
+squared error gives. The part that moves whole classes comes from the luck of their counts, and is
+changed by reweighting them. For the rest, each margin keeps its class's mean and its shape.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from quenched.empirical.pilot import Match, Pilot
 from quenched.support.checks import Floats
 
 MAX_ROWS_PER_CLASS = 10_000
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**22
 _SMOOTHING = 0.05
 """This share of a margin's variance is integrated as Gaussian, so that rates vary smoothly."""
 
@@ -23,21 +24,32 @@ def class_rates(pilot: Pilot, classes: np.ndarray, match: Match) -> Floats:
     """
     counts = np.bincount(classes)
     members = [np.flatnonzero(classes == k)[:MAX_ROWS_PER_CLASS] for k in range(len(counts))]
-    penalties, growth = match.penalty.ravel(), match.growth.ravel()
+    pairs = np.array([match.penalty, match.growth, match.n]).reshape(3, -1)
     step = max(_BLOCK_ENTRIES // (sum(map(len, members)) * pilot.targets.shape[1]), 1)
     rates = [
-        _rates(
-            pilot, members, counts, penalties[start : start + step], growth[start : start + step]
-        )
-        for start in range(0, len(penalties), step)
+        _rates(pilot, members, counts, *pairs[:, start : start + step])
+        for start in range(0, pairs.shape[1], step)
     ]
     return np.concatenate(rates).reshape(*match.penalty.shape, -1)
 
 
 def _rates(
-    pilot: Pilot, members: list[np.ndarray], counts: np.ndarray, penalties: Floats, growth: Floats
+    pilot: Pilot,
+    members: list[np.ndarray],
+    counts: np.ndarray,
+    penalties: Floats,
+    growth: Floats,
+    n: Floats,
 ) -> Floats:
-    outputs = [pilot.held_out_outputs(penalties, rows) for rows in members]
+    # The share of the counts' variance that is chance. That share falls as 1/n.
+    chance = counts.mean() / max(counts.var(ddof=1), counts.mean())
+    stretch = np.sqrt(1 + chance * (pilot.size / n - 1))[:, None]
+    # A row that is left out leaves its own class one short.
+    extra, extra_own = (
+        np.clip((stretch - 1) * (seen - counts.mean()) / np.maximum(seen, 1), -1, 1)
+        for seen in (counts, counts - 1)
+    )
+    outputs, shifts = pilot.reweighted_outputs(penalties, members, extra, extra_own)
     moments = []
     for rows, output in zip(members, outputs, strict=True):
         residuals = output - pilot.targets[rows].T
@@ -53,9 +65,10 @@ def _rates(
         noise = own * moments[label] + (1 - own) * others
         contrasts = _contrasts(label, len(members))
         # Noise that moves a whole class at once is not in its spread, so it cannot be taken out.
-        change = (growth - 1) * np.where(growth < 1, 1 - common, 1)
+        change = (growth - 1) * (1 - common * np.where(growth < 1, 1, chance))
         added = change[:, None] * (contrasts @ noise * contrasts).sum(axis=-1)
-        rates[:, label] = _below_zero(contrasts @ outputs[label], added[..., None])
+        margins = contrasts @ (outputs[label] + shifts[label])
+        rates[:, label] = _below_zero(margins, added[..., None])
     return rates
 
 
