@@ -228,3 +228,10 @@ def test_using_the_library_changes_no_global_setting():
         "assert jax.numpy.ones(1).dtype == 'float32'"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("sharpness", [0.5, 2, 7])
+def test_the_most_extreme_draws_of_a_noise_stay_where_it_has_mass(sharpness):
+    laplace = qn.noise.Additive(lambda e: -sharpness * abs(e))
+    draws = laplace.sample(np.array([0, 1e-15, 1 - 1e-15, 1]))
+    assert np.all((sharpness * abs(draws) > 25) & (sharpness * abs(draws) < 40))

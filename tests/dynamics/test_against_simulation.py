@@ -149,3 +149,13 @@ def test_support_vectors_are_still_counted_when_their_residuals_are_tiny():
     # By now only rounding is left of the residuals, and the error bar has to admit it.
     end = theory.isel(step=-1)
     assert abs(end.support_fraction - runs.support_fraction[-1]) < 2 * end.support_fraction_stderr
+
+
+def test_a_long_run_near_separability():
+    clusters = data.TwoClusters(1)
+    alpha = 1.1 * qn.thresholds.separability(clusters, bias=False)
+    arguments = qn.Problem(clusters, losses.logistic), optim.GD(0.5), alpha, 1000, qn.Init(0)
+    theory = qn.theory.training(*arguments, tolerance=2e-2)
+    runs = qn.simulate.training(*arguments, d=600, seeds=24)
+    assert_agree(theory, runs, CURVES, slack=2 / 600)
+    assert theory.q[-1] > 2 * theory.q[100]

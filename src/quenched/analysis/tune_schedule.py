@@ -79,6 +79,7 @@ def tune_schedule(
     bound.apply_defaults()
     arguments = dict(bound.arguments)
     exact, axis = verb is theory.least_squares, "alpha" if verb is theory.online else "step"
+    rate_at: Callable[[Floats], Floats]
     if exact:
         run = check_run(**arguments)
         end, rate_at = int(run.steps.max()), run.rates

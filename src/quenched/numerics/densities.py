@@ -76,10 +76,13 @@ class Table:
         mass = np.exp(logs - self.peak) * np.diff(self.edges)
         self.mass, self.log_normaliser = mass / mass.sum(), self.peak + float(np.log(mass.sum()))
         self.levels = np.r_[0, np.cumsum(self.mass)]
+        self.levels /= self.levels[-1]
         if self.mass[np.abs(self.centres) > _FAR].sum() > 1e-4:
             raise ValueError("log_density cannot be normalised: it must fall off in both tails.")
 
     def quantile(self, levels: Floats) -> Floats:
+        # At 0 and 1 themselves lie the table's far edges, where there may be no mass.
+        levels = np.clip(levels, 2.0**-52, 1 - 2.0**-52)
         return np.asarray(np.interp(levels, self.levels, self.edges))
 
     def average(self, values: Floats) -> float:

@@ -32,9 +32,10 @@ def executable(
     if key and (stored := disk_cache.read(key)):
         # An entry that this runtime rejects is compiled again, like one that is missing.
         with contextlib.suppress(Exception):
-            device = jax.config.jax_default_device or jax.local_devices()[0]
+            code, inputs, outputs = pickle.loads(stored)
+            device = jax.config.values["jax_default_device"] or jax.local_devices()[0]
             loaded = serialize_executable.deserialize_and_load(
-                *pickle.loads(stored), None, [device]
+                code, inputs, outputs, None, [device]
             )
             future.set_result(loaded)
             return future

@@ -87,8 +87,8 @@ class Tally:
         self.count += 1
         for name, values in curves.items():
             before = self.mean.get(name, values)
-            # An infinite test error, as under Cauchy noise, is infinite in every scramble.
-            step = np.subtract(values, before, out=np.zeros_like(values), where=values != before)
+            # A test error may be infinite, as under Cauchy noise, and its mean then stays so.
+            step = np.subtract(values, before, out=np.zeros_like(values), where=~np.isinf(before))
             self.mean[name] = before + step / self.count
             self._squares[name] = self._squares.get(name, 0) + step**2 * (1 - 1 / self.count)
 

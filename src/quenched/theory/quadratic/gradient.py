@@ -28,10 +28,10 @@ _TOLERATED_RISE = 10.0
 class Mesh(NamedTuple):
     """The steps at which rates are read: single ones, the stages of leaps, and single ones."""
 
-    head: Floats
+    head: np.ndarray
     stages: Floats
     differences: Floats
-    tail: Floats
+    tail: np.ndarray
 
 
 class FinalError:
