@@ -100,14 +100,14 @@ def test_training_reports_a_fresh_solve_that_simulation_confirms():
     best = qn.tune_schedule(qn.theory.training, knots=2, optimizer=qn.optim.SGD(0.3, 0.2), **run)
     record, rates = json.loads(best.attrs["quenched"]), best.learning_rate.values
     assert (record["seed"], record["optimizer"]["learning_rate"]) == (0, "tuned")
+    run |= {"d": 300, "seeds": 25, "per_seed": True}
     tuned, start = (
-        qn.simulate.training(optimizer=qn.optim.SGD(rate, 0.2), d=300, seeds=24, **run).isel(
-            step=-1
-        )
+        qn.simulate.training(optimizer=qn.optim.SGD(rate, 0.2), **run).test_error.isel(step=-1)
         for rate in (lambda step: rates[step], 0.3)
     )
-    assert abs(tuned.test_error - best.test_error[-1]) < 4 * tuned.test_error_stderr
-    assert tuned.test_error < start.test_error - 3 * start.test_error_stderr
+    assert abs(tuned.mean() - best.test_error[-1]) < 4 * tuned.std(ddof=1) / 5
+    # The two runs of a seed share their data and batches.
+    assert (start - tuned).mean() > 3 * (start - tuned).std(ddof=1) / 5
 
 
 @pytest.mark.parametrize(
