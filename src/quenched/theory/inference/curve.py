@@ -7,7 +7,7 @@ branches and thresholds are read off it, and no iteration can stall near a trans
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
@@ -15,14 +15,17 @@ from scipy.optimize import brentq, minimize_scalar
 from quenched.model.priors import Prior
 from quenched.numerics.matrices import on_span
 from quenched.posterior.channel import Channel
+from quenched.posterior.weights import is_discrete
 from quenched.support.checks import Floats
 from quenched.theory.inference.one_field import Evidence
-from quenched.theory.inference.prior_side import prior_side
+from quenched.theory.inference.prior_side import Known, prior_side
 from quenched.theory.inference.solver import FixedPoint, Solver, Stage
 
 _GRID = np.r_[-13:-4:1.5, -4:6:0.4, 6:12:0.75, 12:48:2.0]
 """Values of ln(q̂·prior variance)."""
 FLOOR = 1e-11
+ROUNDING = 1e-14
+"""An overlap this near to the largest, in proportion, is exact recovery."""
 _RIPPLE = 2e-6
 
 
@@ -136,6 +139,9 @@ class Curve(Solver):
             return continuous / self.pinned_share if self.pinned_share else math.inf
         return 0.0 if self._at_floor[1] else math.inf
 
+    def _is_perfect_stable(self, alpha: Any) -> Any:
+        return alpha >= self._perfect_from * (1 - 1e-12)
+
     @functools.cached_property
     def _rising(self) -> list[tuple[Floats, Floats]]:
         """Each stretch on which α rises, as t and ln α, with its turning points at its ends."""
@@ -186,7 +192,7 @@ class Curve(Solver):
             elif target > heights[0] and self._is_last(stretch) and self._perfect_from == math.inf:
                 reach = float(grid[-1]) + 2 * (target - heights[-1]) + 1
                 found.append(self._root(target, float(grid[-1]), reach).at(alpha))
-        if alpha >= self._perfect_from * (1 - 1e-12) or not found:
+        if self._is_perfect_stable(alpha) or not found:
             found.append(self._perfect(alpha))
         return found
 
@@ -214,8 +220,46 @@ class Curve(Solver):
     def solve(self, alpha: float, branch: str) -> FixedPoint:
         points = self._stable(alpha)
         if branch == "optimal":
-            return max(reversed(points), key=lambda point: point.free_entropy)
-        return points[0 if branch == "uninformed" else -1]
+            point = max(reversed(points), key=lambda point: point.free_entropy)
+        else:
+            point = points[0 if branch == "uninformed" else -1]
+        return point._replace(free_entropy=point.free_entropy + self.offset(alpha))
+
+    def offset(self, alpha: float) -> float:
+        """The part of the free entropy that does not depend on the overlap."""
+        return 0.0
+
+    def potential(self, alpha: Any, q: float) -> Any:
+        """The free entropy at any overlap, without `offset`. `alpha` may be an array."""
+        v = self.total - q
+        if v > ROUNDING * self.total:
+            return self._least_prior_term(v) + alpha * self.evidence(q, v).log_evidence
+        if self.pinned_share:
+            # Both sides may diverge as ln V, and the stronger one decides.
+            return np.where(self._is_perfect_stable(alpha), np.inf, -np.inf)
+        prior_term = self._exact.prior_term if is_discrete(self.prior) else -np.inf
+        return prior_term + alpha * self._exact.log_evidence
+
+    def _least_prior_term(self, v: float) -> float:
+        """The minimum over q̂ ≥ 0 of rank·v·q̂/2 − I(q̂), which is where the prior side gives v."""
+        if v >= self.spread * (1 - ROUNDING):
+            return 0.0
+
+        @functools.cache
+        def known(t: float) -> Known:
+            return prior_side(self.prior, math.exp(t) / self.spread * self.span)
+
+        def excess(t: float) -> float:
+            gap = math.log(max(self._number(known(t).variance) / v, 1e-300))
+            return gap if abs(gap) > 1e-7 else 0.0
+
+        # No prior needs more precision than the Gaussian one to bring the variance down to v.
+        t = high = math.log(self.spread / v - 1)
+        while excess(t) < 0 and t > -40:
+            high, t = t, t - 1 - (high - t)
+        if t < high and excess(t) > 0:
+            t = brentq(excess, t, high, xtol=1e-5)
+        return self.rank * v * math.exp(t) / self.spread / 2 - known(t).information
 
     def oracle(self) -> FixedPoint:
         if self._useless:

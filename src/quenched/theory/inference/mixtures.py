@@ -8,7 +8,6 @@ from quenched.posterior.clusters import ClusterChannel
 from quenched.theory.inference.curve import Curve
 from quenched.theory.inference.one_field import Evidence
 from quenched.theory.inference.prior_side import one_direction
-from quenched.theory.inference.solver import FixedPoint
 
 
 def _evidence(channel: ClusterChannel, groups: np.ndarray, q: float) -> Evidence:
@@ -37,8 +36,7 @@ class MixtureCurve(Curve):
         )
         self._label_entropy = entr([channel.weights @ (labels == y) for y in (-1, 1)]).sum()
 
-    def solve(self, alpha: float, branch: str) -> FixedPoint:
+    def offset(self, alpha: float) -> float:
         """ln P(labels | inputs) = ln P(labels) + ln P(inputs | labels) − ln P(inputs)."""
-        point = super().solve(alpha, branch)
         rest = alpha * self._label_entropy + self._unlabelled.solve(alpha, "optimal").free_entropy
-        return point._replace(free_entropy=point.free_entropy - rest)
+        return -float(rest)
