@@ -1,5 +1,7 @@
 """Bayes-optimal theory and message passing, beside plain iteration on SciPy's quad."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from scipy.integrate import quad
@@ -41,6 +43,17 @@ def plain_iteration(alpha):
     return q
 
 
+def products():
+    times = {}
+    for factors, exact in {3: 2.565180, 4: 3.725077, 5: 4.911914}.items():
+        data = qn.data.Teacher(jnp.prod, factors)
+        threshold = afresh(functools.partial(qn.thresholds.weak_recovery, data))
+        error, times[factors] = abs(threshold() / exact - 1), seconds(threshold, 3, warm_up=False)
+        report(f"weak recovery of a product of {factors} factors", times[factors], "s")
+        report("  relative error", error, at_most=1e-3)
+    report("four factors over three", times[4] / times[3], "x", at_most=10)
+
+
 def main():
     # A new α each time, so that no answer is remembered.
     alphas = iter(np.linspace(1.0, 1.2, 100))
@@ -59,8 +72,8 @@ def main():
     run = afresh(lambda: qn.simulate.amp(classes, 1.5, 100, d=1000, seeds=1))
     report("three-class AMP to convergence, d=1000, alpha=1.5", seconds(run), "s", at_most=0.5)
     rows, weights = np.random.default_rng(0).standard_normal((1500, 1000)), np.ones((3, 1000))
-    products = seconds(lambda: weights @ rows.T @ rows)
-    report("  baseline: the two matrix products of one iteration", 1e3 * products, "ms")
+    multiply = seconds(lambda: weights @ rows.T @ rows)
+    report("  baseline: the two matrix products of one iteration", 1e3 * multiply, "ms")
 
     parity = qn.data.Teacher(lambda z: jnp.sign(z[0] * z[1]), 2)
     solve = afresh(lambda: qn.theory.bayes(parity, 4.0))
@@ -75,6 +88,7 @@ def main():
     staircase = qn.data.Teacher(lambda z: z[0] ** 2 + jnp.sign(z.prod()), 3)
     stages = afresh(lambda: qn.thresholds.hierarchy(staircase))
     report("both thresholds of the staircase", seconds(stages, 1), "s")
+    products()
 
 
 if __name__ == "__main__":

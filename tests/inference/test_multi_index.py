@@ -124,6 +124,6 @@ def test_argmax_by_symmetry_agrees_with_the_general_path():
         assert_allclose(general[name], fast[name], atol=1e-3)
 
 
-def test_transitions_need_one_order_parameter():
+def test_transitions_of_a_general_link_need_a_discrete_prior():
     with pytest.raises(qn.UnsupportedError, match="hierarchy"):
         thresholds.information(PARITY)

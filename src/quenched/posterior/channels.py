@@ -19,8 +19,11 @@ from quenched.support.errors import UnsupportedError
 MAX_ROW_COMPONENTS = 216
 
 
-def channel_of(data: Data, verb: str) -> Channel:
-    """Check that `verb` can handle `data`. Equal data share one channel, and what it has cached."""
+def channel_of(data: Data, verb: str, *, at_start: bool = False) -> Channel:
+    """Check that `verb` can handle `data`. Equal data share one channel, and what it has cached.
+
+    `at_start` promises to ask only about zero overlap, where a centred prior sets no limit on size.
+    """
     checks.instance("data", data, Data, "data.Teacher(links.sign)")
     require_single_numbers(data, verb)
     if not data.isotropic:
@@ -28,7 +31,11 @@ def channel_of(data: Data, verb: str) -> Channel:
             f"{verb} needs isotropic inputs, with no spectrum or random features. "
             "Use the plain Teacher, or theory.erm for these data."
         )
-    return _channel(data.staged())
+    data = data.staged()
+    blind = at_start and data.prior.mean**2 < 1e-12 * min(data.prior.second_moment, 1)
+    if not blind and (reason := _too_large(data)):
+        raise UnsupportedError(reason)
+    return _channel(data)
 
 
 @functools.lru_cache(maxsize=32)
@@ -39,18 +46,34 @@ def _channel(data: Data) -> Channel:
     if (labels := data.cluster_labels()) is not None:
         return ClusterChannel(data.gram(), *data.along_one_axis(), labels)
     teacher = data.teacher_side()
-    law, r, flip = law_of(teacher), data.directions, teacher.label_noise.even_flips()
-    if r == 1 and not (teacher.link_kind == "real" and data.label_shape):
+    law = law_of(teacher)
+    if data.directions == 1 and not (teacher.link_kind == "real" and data.label_shape):
         return SingleIndex(teacher, law)
-    symmetric = flip is not None and is_argmax(teacher)
-    if r > MAX_DIRECTIONS and not (symmetric and len(weights) == 1):
-        raise UnsupportedError(
+    if _is_symmetric(data) and not _too_large(data):
+        return Argmax(data.gram(), law, teacher.label_noise.even_flips() or 0.0)
+    return MultiIndex(teacher, law)
+
+
+@functools.lru_cache(maxsize=32)
+def _is_symmetric(data: Data) -> bool:
+    teacher = data.teacher_side()
+    return teacher.label_noise.even_flips() is not None and is_argmax(teacher)
+
+
+def _too_large(data: Data) -> str | None:
+    """Why the posterior of these data is out of reach, if it is."""
+    r, values = data.directions, len(data.prior.components().weights)
+    if r == 1 or data.cluster_labels() is not None:
+        return None
+    if r > MAX_DIRECTIONS and not (values == 1 and _is_symmetric(data)):
+        return (
             f"Bayes-optimal inference handles up to {MAX_DIRECTIONS} teacher directions, got {r}. "
-            "Only argmax with a Gaussian prior, and no noise or noise.Flip, may have more."
+            "Only argmax with a Gaussian prior, and no noise or noise.Flip, may have more. "
+            "thresholds.weak_recovery takes any link, if the prior has mean zero."
         )
-    if len(weights) ** r > MAX_ROW_COMPONENTS:
-        raise UnsupportedError(
-            f"A prior with {len(weights)} values gives {len(weights) ** r} possible rows of W*, "
+    if values**r > MAX_ROW_COMPONENTS:
+        return (
+            f"A prior with {values} values gives {values**r} possible rows of W*, "
             f"and the limit is {MAX_ROW_COMPONENTS}. Use fewer values or directions."
         )
-    return Argmax(data.gram(), law, flip or 0.0) if symmetric else MultiIndex(teacher, law)
+    return None

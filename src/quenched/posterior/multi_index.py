@@ -103,6 +103,11 @@ def clean_outputs(law: LabelLaw, fields: Array) -> Array:
     return law.clean(fields)
 
 
+@fused_kernel
+def label_chances(law: LabelLaw, fields: Array) -> Array:
+    return law.chances(law.clean(fields))
+
+
 def outputs_around(law: LabelLaw, omega: Array, offsets: Array) -> Array:
     """The link at every column of `omega` plus every column of `offsets`, flattened."""
     return law.clean((omega[:, :, None] + offsets[:, None, :]).reshape(len(omega), -1))

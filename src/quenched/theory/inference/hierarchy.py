@@ -16,10 +16,14 @@ from quenched.model.priors import Prior
 from quenched.numerics.matrices import at_least, rows_near_axes
 from quenched.posterior.multi_index import MultiIndex
 from quenched.support.checks import Floats
+from quenched.support.errors import warn
+from quenched.theory.inference.blind import regress_blind
 from quenched.theory.inference.regression import Effort, regress
 from quenched.theory.inference.solver import Stage
 
-_BLIND = Effort(4, 1, 2**18)
+_BLIND_POINTS = (2**17, 2**19)
+"""In each net. The second is used if the first leaves a relative standard error above the aim."""
+_AIM, _DOUBTFUL = 4e-4, 3e-3
 _INFORMED = {True: Effort(16, 512, 2**11), False: Effort(16, 16, 2**14)}
 """For discrete labels, and for real ones, whose bins need more points."""
 
@@ -31,6 +35,8 @@ class _Pull(NamedTuple):
     growth: float
     """The factor by which a small overlap grows in one step, divided by α."""
     easy: Floats
+    doubt: float = 0.0
+    """The relative standard error of `growth`."""
 
 
 def significant(estimates: Floats, least: float = 1e-10) -> Floats:
@@ -119,25 +125,51 @@ def _pull(channel: MultiIndex, variance: Floats, rest: Floats) -> _Pull:
 
     def features(u: Floats) -> Floats:
         part = rest @ u
-        return np.vstack([part, (part[:, None] * part - np.eye(k)[:, :, None])[upper]])
+        return np.vstack([part, part[upper[0]] * part[upper[1]] - np.eye(k)[upper][:, None]])
 
-    effort = _BLIND if np.abs(q).max() < 1e-12 else _INFORMED[channel.discrete]
-    explained = regress(channel, q, variance, effort, features).explained
-    trivial = _span(significant(explained[:, :k, :k], 2e-5 if k == len(q) else 1e-3), 1e-9) @ rest
+    if np.abs(q).max() >= 1e-12:
+        explained = regress(channel, q, variance, _INFORMED[channel.discrete], features).explained
+        return _pull_from(explained, rest, 2e-2)
+    for count in _BLIND_POINTS:
+        pull = _pull_from(regress_blind(channel, count, features), rest, 4e-3)
+        if len(pull.trivial) or pull.doubt < _AIM:
+            return pull
+    if pull.doubt > _DOUBTFUL:
+        warn(
+            f"The labels say so little that the threshold {1 / pull.growth:.4g} has a standard "
+            f"error of {pull.doubt:.1%}."
+        )
+    return pull
+
+
+def _pull_from(explained: Floats, rest: Floats, tie: float) -> _Pull:
+    """Eigenvalues within the share `tie` of the top one count as equal to it."""
+    k, r = rest.shape
+    upper = np.triu_indices(k)
+    trivial = _span(significant(explained[:, :k, :k], 2e-5 if k == r else 1e-3), 1e-9) @ rest
     index = np.zeros((k, k), int)
     index[upper] = index[upper[::-1]] = k + np.arange(len(upper[0]))
     # E[G_ia·G_jb] acts on M_ab; the mean with its transpose confines it to symmetric M.
     maps = explained[:, index[:, None, :, None], index[None, :, None, :]]
     maps = ((maps + maps.swapaxes(3, 4)) / 2).reshape(-1, k * k, k * k)
-    values, axes = np.linalg.eigh(significant(maps, 1e-4))
-    if values[-1] < 1e-9:
+    resolved = significant(maps, 1e-4)
+    if np.linalg.eigvalsh(resolved)[-1] < 1e-9:
         return _Pull(trivial, 0.0, rest[:0])
-    # The identity's share of the top eigenspace has the widest range, and noise does not bias it.
-    top = axes[:, values > values[-1] * (1 - 4e-3 * (1 if effort is _BLIND else 5))]
-    mode = top @ top.T @ np.eye(k).ravel()
-    growth = mode @ maps.mean(axis=0) @ mode / (mode @ mode)
+    mode = _top_mode(resolved, tie)
+    # Each estimate is read along a mode that the others chose, or the choice would favour noise.
+    chosen = [_top_mode(maps.sum(axis=0) - own, tie) for own in maps]
+    growths = np.einsum("gij,gi,gj->g", maps, chosen, chosen)
+    growth, stderr = growths.mean(), growths.std(ddof=1) / np.sqrt(len(growths))
     easy = _span(mode.reshape(k, k), 1e-2 * np.abs(mode).max()) @ rest
-    return _Pull(trivial, float(growth), easy)
+    return _Pull(trivial, float(growth), easy, float(stderr / growth))
+
+
+def _top_mode(growth: Floats, tie: float) -> Floats:
+    """The identity's share of the top eigenspace, which has the widest range there."""
+    values, axes = np.linalg.eigh(growth)
+    top = axes[:, values >= values[-1] - tie * abs(values[-1])]
+    mode = top @ top.T @ np.eye(math.isqrt(len(growth))).ravel()
+    return np.asarray(mode / np.linalg.norm(mode))
 
 
 def _span(matrix: Floats, least: float) -> Floats:

@@ -122,14 +122,18 @@ class Matrices(Solver):
         start = self.spread if branch == "uninformed" else max(self.floor, 1e-6 * self.spread)
         return self._settle(alpha, start * self.identity, self.rough, 4 * _SEED, 4e-3)
 
-    def _refined(self, alpha: float, variance: Floats) -> FixedPoint:
-        point = self._settle(alpha, variance, self.fine, _SEED, 4e-4)
+    def reach(self, alpha: float, variance: Floats, effort: Effort) -> FixedPoint:
+        """The fixed point to which state evolution leads from `variance`."""
+        point = self._settle(alpha, variance, effort, _SEED, 4e-4)
         shares, axes = np.linalg.eigh(self.identity - point.variance / self.spread)
         if shares[0] > _SEED:
             return point
         # Overlaps that shrink from the seed are let go.
         released = axes * np.where(shares > _SEED, 1 - shares, 1) @ axes.T
-        return self._settle(alpha, self.spread * released, self.fine, 0.0, 4e-4)
+        return self._settle(alpha, self.spread * released, effort, 0.0, 4e-4)
+
+    def rough_log_evidence(self, variance: Floats) -> float:
+        return self._evidence(variance, self.rough)[1]
 
     def solve(self, alpha: float, branch: str) -> FixedPoint:
         branches = ("uninformed", "informed") if branch == "optimal" else (branch,)
@@ -137,7 +141,7 @@ class Matrices(Solver):
         sizes = [np.linalg.eigvalsh(start) + self.floor for start in starts]
         if np.abs(np.log(sizes[0] / sizes[-1])).max() < 0.05:
             starts = starts[:1]
-        points = [self._refined(alpha, start) for start in starts]
+        points = [self.reach(alpha, start, self.fine) for start in starts]
         point = max(points, key=lambda point: (self._pinned(point), point.free_entropy))
         values, axes = np.linalg.eigh(point.variance)
         if self._pinned(point) or (self.power and is_discrete(self.prior)):

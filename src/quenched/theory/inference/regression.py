@@ -83,8 +83,6 @@ def regress(
 @functools.lru_cache(maxsize=16)
 def _means(directions: int, groups: int, means: int) -> tuple[Floats, Floats]:
     """One set for ω, dealt out in runs, each of which is a balanced Sobol net itself."""
-    if means == 1:
-        return np.zeros((groups, directions, 1)), np.ones((groups, 1))
     # Only one of each opposite pair is kept: for an even or odd link the other is a repeat.
     points, weights, _ = (part[0] for part in normal_points(directions, 2 * groups * means, 1, 1.1))
     points, weights = points[:, : groups * means], 2 * groups * weights[: groups * means]
@@ -124,14 +122,12 @@ def _by_label(law: LabelLaw, omega: Array, offsets: Array, table: Array) -> Arra
     return jnp.asarray(jax.lax.map(of_block, blocks)).swapaxes(0, 1)
 
 
-def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
-    """Sums of `table` over bins of each row of labels, with the row and width of each bin."""
-    count = labels.shape[1]
-    order = np.argsort(labels, axis=1)
-    ranked = np.take_along_axis(labels, order, axis=1)
+def bin_starts(ranked: Floats) -> np.ndarray:
+    """Whether each of the sorted labels of each row opens a bin."""
+    count = ranked.shape[1]
     # Bins hold equal counts, but fewer in the tails, and are also cut where the labels have a gap.
     size = max(32, 1 << (count.bit_length() - 1) // 2)
-    starts = np.zeros(labels.shape, bool)
+    starts = np.zeros(ranked.shape, bool)
     tails = 16 << np.arange(size.bit_length() - 5)
     starts[:, np.r_[0:count:size, tails, -tails]] = True
     bins = ranked.reshape(-1, size)
@@ -144,7 +140,15 @@ def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
     starts[:, 1:-4] |= repeats[:, 1:]
     starts[:, 5:] |= repeats[:, :-1]
     starts[:, 1:] &= ~same
-    first = np.flatnonzero(starts)
+    return starts
+
+
+def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
+    """Sums of `table` over bins of each row of labels, with the row and width of each bin."""
+    count = labels.shape[1]
+    order = np.argsort(labels, axis=1)
+    ranked = np.take_along_axis(labels, order, axis=1)
+    first = np.flatnonzero(bin_starts(ranked))
     ends = np.r_[first[1:], labels.size]
     grouping = csr_array((np.ones(labels.size), order.ravel(), np.r_[0, ends]), (len(first), count))
     rows, values = first // count, ranked.ravel()

@@ -46,5 +46,5 @@ class Solver:
         raise NotImplementedError
 
     def transition(self) -> tuple[float, float] | None:
-        """The information and algorithmic thresholds, if this solver can find them."""
+        """The information and algorithmic thresholds, if they come at little cost."""
         return None

@@ -15,6 +15,7 @@ from quenched.posterior.single_index import SingleIndex
 from quenched.theory.inference import one_field
 from quenched.theory.inference.classes import ClassEvidence
 from quenched.theory.inference.curve import FLOOR, Curve
+from quenched.theory.inference.exact_recovery import ExactRecovery
 from quenched.theory.inference.matrices import Matrices
 from quenched.theory.inference.mixtures import MixtureCurve
 from quenched.theory.inference.solver import Solver
@@ -22,6 +23,26 @@ from quenched.theory.inference.solver import Solver
 
 def solver_of(data: Data, verb: str) -> Solver:
     return _solver(channel_of(data, verb), data.prior)
+
+
+def weak_threshold(data: Data, verb: str) -> float:
+    """The threshold of the first stage, which is known for more data than the later ones."""
+    return next(_solver(channel_of(data, verb, at_start=True), data.prior).stages()).threshold
+
+
+def information_threshold(data: Data, verb: str) -> float:
+    solver = solver_of(data, verb)
+    return ends[0] if (ends := solver.transition()) else _recovery(solver, verb).information()
+
+
+def algorithmic_threshold(data: Data, verb: str) -> float:
+    solver = solver_of(data, verb)
+    return ends[1] if (ends := solver.transition()) else _recovery(solver, verb).algorithmic()
+
+
+def _recovery(solver: Solver, verb: str) -> ExactRecovery:
+    assert isinstance(solver, Matrices)
+    return ExactRecovery(solver, verb)
 
 
 @functools.lru_cache(maxsize=32)
