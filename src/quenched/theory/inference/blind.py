@@ -18,6 +18,8 @@ from quenched.theory.inference.regression import bin_starts
 _NETS = 16
 _BLOCK = 2**14
 _PILOT = 2**18
+_BINS = 2**11
+"""Fewer would blur a jump of E[f | y], and more would hide a weak signal in noise."""
 
 
 def regress_blind(channel: MultiIndex, count: int, features: Callable[[Floats], Floats]) -> Floats:
@@ -54,7 +56,7 @@ def regress_blind(channel: MultiIndex, count: int, features: Callable[[Floats], 
 
 def _edges(labels: Floats) -> Floats:
     ranked = np.sort(labels)
-    first = np.flatnonzero(bin_starts(ranked[None]))[1:]
+    first = np.flatnonzero(bin_starts(ranked[None], _PILOT // _BINS))[1:]
     return np.asarray((ranked[first - 1] + ranked[first]) / 2)
 
 

@@ -21,7 +21,7 @@ from quenched.theory.inference.matrices import Matrices
 from quenched.theory.inference.regression import Effort
 from quenched.theory.inference.solver import FixedPoint
 
-_EFFORT = Effort(8, 128, 512)
+_EFFORT = Effort(8, 256, 512)
 _LARGEST_ALPHA = 1e3
 _CLOSEST_VALUES = 0.15
 """The least chance × squared gap of the prior's values, over its variance, that is resolved."""

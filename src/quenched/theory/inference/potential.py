@@ -50,7 +50,7 @@ def potential(data: Data, alpha: Any, q: Any) -> xr.Dataset:
 
     >>> perceptron = qn.data.Teacher(qn.links.sign, prior=qn.priors.Rademacher())
     >>> qn.theory.potential(perceptron, 1.35, [0.75, 0.97, 1]).free_entropy.values.round(3)
-    array([0])
+    array([-0.733, -0.753, -0.693])
     """
     alpha, q = check_alpha(alpha), checks.number_or_array("q", q, at_least=0)
     solver = solver_of(data, "theory.potential")

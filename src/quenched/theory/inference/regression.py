@@ -122,11 +122,10 @@ def _by_label(law: LabelLaw, omega: Array, offsets: Array, table: Array) -> Arra
     return jnp.asarray(jax.lax.map(of_block, blocks)).swapaxes(0, 1)
 
 
-def bin_starts(ranked: Floats) -> np.ndarray:
-    """Whether each of the sorted labels of each row opens a bin."""
+def bin_starts(ranked: Floats, size: int) -> np.ndarray:
+    """Whether each of the sorted labels of each row opens a bin, which holds up to `size`."""
     count = ranked.shape[1]
     # Bins hold equal counts, but fewer in the tails, and are also cut where the labels have a gap.
-    size = max(32, 1 << (count.bit_length() - 1) // 2)
     starts = np.zeros(ranked.shape, bool)
     tails = 16 << np.arange(size.bit_length() - 5)
     starts[:, np.r_[0:count:size, tails, -tails]] = True
@@ -148,7 +147,8 @@ def _by_bin(labels: Floats, table: Floats) -> tuple[Floats, np.ndarray, Floats]:
     count = labels.shape[1]
     order = np.argsort(labels, axis=1)
     ranked = np.take_along_axis(labels, order, axis=1)
-    first = np.flatnonzero(bin_starts(ranked))
+    size = max(32, 1 << (count.bit_length() - 1) // 2)
+    first = np.flatnonzero(bin_starts(ranked, size))
     ends = np.r_[first[1:], labels.size]
     grouping = csr_array((np.ones(labels.size), order.ravel(), np.r_[0, ends]), (len(first), count))
     rows, values = first // count, ranked.ravel()
