@@ -66,7 +66,7 @@ def test_exact_recovery_of_a_parity():
         return precision * (1 - q) / (weights @ ratio @ weights)
 
     data = Teacher(parity, 2, prior=BINARY)
-    assert_allclose(thresholds.algorithmic(data), max(map(alpha, np.linspace(1, 5, 41))), 3e-3)
+    assert_allclose(thresholds.algorithmic(data), max(map(alpha, np.linspace(0.2, 2, 37))), 2e-3)
     # Until then each label is a fresh bit, and each row of W* holds two.
     assert_allclose(thresholds.information(data), 2, rtol=1e-3)
 
