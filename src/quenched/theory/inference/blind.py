@@ -35,7 +35,8 @@ def regress_blind(channel: MultiIndex, count: int, features: Callable[[Floats], 
 
     def labels(u: Floats, spare: Floats) -> Floats:
         noise = channel.sample_noise(spare) if channel.law.added.spread_out else 0.0
-        return np.asarray(clean_outputs(channel.law, root @ u)) + noise
+        clean = np.asarray(clean_outputs(channel.law, root @ u))
+        return np.asarray(clean + noise)
 
     if not channel.discrete:
         edges = _edges(np.concatenate([labels(u, spare) for u, _, spare in draw(_PILOT)]))
