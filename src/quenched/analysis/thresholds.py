@@ -4,13 +4,17 @@ from typing import Any
 
 from quenched.model.source import Data
 from quenched.numerics.precision import float64
-from quenched.support.errors import UnsupportedError
 from quenched.tasks.kernel_task import check_task
 from quenched.tasks.least_squares import check_method
 from quenched.tasks.spectra import Population
 from quenched.tasks.stability import stable_rate
 from quenched.theory.inference.solver import Stage
-from quenched.theory.inference.solvers import solver_of
+from quenched.theory.inference.solvers import (
+    algorithmic_threshold,
+    information_threshold,
+    solver_of,
+    weak_threshold,
+)
 from quenched.theory.statics.separability import separability
 
 __all__ = [
@@ -30,7 +34,7 @@ def weak_recovery(data: Data) -> float:
     It is 0 if E[z | y] is not zero. Otherwise 1/α is the top eigenvalue of M → E[G M G], where
     G(y) = E[zzᵀ − I | y]; for one direction, α = 1/E[G²].
     """
-    return next(solver_of(data, "thresholds.weak_recovery").stages()).threshold
+    return weak_threshold(data, "thresholds.weak_recovery")
 
 
 @float64
@@ -43,27 +47,19 @@ def hierarchy(data: Data) -> list[Stage]:
     return list(solver_of(data, "thresholds.hierarchy").stages())
 
 
+@float64
 def information(data: Data) -> float:
     """The α above which the Bayes-optimal estimator recovers the teacher exactly.
 
     With noise that forbids this, it is where the estimator jumps to its best branch.
     """
-    return _transition(data, "thresholds.information")[0]
-
-
-def algorithmic(data: Data) -> float:
-    """The α above which message passing, started from nothing, reaches that same branch."""
-    return _transition(data, "thresholds.algorithmic")[1]
+    return information_threshold(data, "thresholds.information")
 
 
 @float64
-def _transition(data: Data, verb: str) -> tuple[float, float]:
-    if ends := solver_of(data, verb).transition():
-        return ends
-    raise UnsupportedError(
-        f"{verb} needs one order parameter: a link of one direction, argmax, or clusters. "
-        "For this link use thresholds.hierarchy, or compare the branches of theory.bayes."
-    )
+def algorithmic(data: Data) -> float:
+    """The α above which message passing, started from nothing, reaches that same branch."""
+    return algorithmic_threshold(data, "thresholds.algorithmic")
 
 
 @float64

@@ -3,6 +3,7 @@ from .features.one_step import one_step as one_step
 from .features.online import online as online
 from .inference.amp import amp as amp
 from .inference.bayes import bayes as bayes
+from .inference.potential import potential as potential
 from .quadratic.kernel_ridge import kernel_ridge as kernel_ridge
 from .quadratic.least_squares import least_squares as least_squares
 from .statics.erm import erm as erm
