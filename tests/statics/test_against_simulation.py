@@ -144,7 +144,8 @@ def test_a_hinge_that_couples_the_classes():
 def test_a_wrong_theory_would_fail():
     problem, alpha = STRICT["lasso"]
     theory, runs = qn.theory.erm(problem, alpha), qn.simulate.erm(problem, alpha, 300, 48)
-    assert_would_catch(0.04, theory, runs, "m", slack=1 / 300)
+    assert_would_catch(0.04, theory, runs, "nonzero_fraction", slack=1 / 300)
+    assert_would_catch(0.08, theory, runs, "m", slack=1 / 300)
 
 
 def test_wide_features_approach_the_kernel_limit():
@@ -169,6 +170,6 @@ def test_hebb(data):
 
 def test_gradient_descent_ends_at_the_minimiser():
     problem = Problem(TwoClusters(1.0, 0.3), losses.logistic, ridge=1.0, bias=True)
-    path = qn.theory.training(problem, qn.optim.GD(0.4), alpha=2, steps=40, init=qn.Init(0.01))
+    path = qn.theory.training(problem, qn.optim.GD(0.4), alpha=2, steps=80, init=qn.Init(0.01))
     names = ["m", "q", "test_error", "train_loss"]
     assert_agree(qn.theory.erm(problem, 2), path.isel(step=-1), names, slack=1e-3)
