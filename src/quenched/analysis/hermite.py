@@ -33,11 +33,37 @@ MAX_DEGREE = 40
 
 @float64
 def coefficients(link: Callable[..., Any], directions: int = 1, degree: int = 6) -> xr.Dataset:
-    """link(z) = Σ coefficient[k]·Π He_{kᵢ}(zᵢ)/√kᵢ!, over the terms k up to a total `degree`.
+    r"""The expansion $g(z) = \sum_k c_k \prod_i \mathrm{He}_{k_i}(z_i)/\sqrt{k_i!}$ of a link.
 
-    With one direction `coefficient` runs over `degree`. With more it runs over `term`, whose
-    labels are the exponents: "1,1" is z₁z₂. `power` is the sum of the squared coefficients of each
-    degree, and `remainder` is what all higher degrees hold.
+    The basis is orthonormal. The error of a coefficient, relative to the link's size, is:
+
+    - 1e-11 in one direction, by adaptive Lobatto panels;
+    - 1e-11 for a link that is polynomial, or so on each orthant, by product Gauss rules;
+    - the gap between two orders of Gauss–Hermite for a smooth one;
+    - otherwise measured on 16 randomised sets of up to 65,536 Sobol points: about 1e-4 in three
+      directions.
+
+    Parameters
+    ----------
+    link
+        Any JAX function of finite variance, with jumps or not, with one output or several.
+    directions
+        The number of its Gaussian fields, up to 10.
+    degree
+        The largest total degree: at most 40, with at most 200,000 terms.
+
+    Returns
+    -------
+    xarray.Dataset
+        `coefficient` and `coefficient_stderr`, over `degree` for one direction, and otherwise over
+        `term`, whose label spells its `exponent`: "1,1" is z₁z₂. A vector link adds `output`.
+        `power` is Σc² in each degree, which depends on no basis, and `remainder` that of all higher
+        degrees.
+
+    Examples
+    --------
+    >>> round(float(qn.hermite.coefficients(qn.links.sign).coefficient[1]), 4)  # √(2/π)
+    0.7979
     """
     problem = _Link.checked(link, directions)
     degree = checks.integer("degree", degree, at_most=MAX_DEGREE)
@@ -63,18 +89,64 @@ def coefficients(link: Callable[..., Any], directions: int = 1, degree: int = 6)
 
 @float64
 def leap_index(link: Callable[..., Any], directions: int = 1) -> int:
-    """The lowest degree above zero in the link's expansion, also called its information exponent.
+    """The lowest degree above zero in the link's Hermite expansion: its information exponent.
 
-    A coefficient counts if it stands five standard errors clear of zero: see `coefficients`.
+    A term counts if it stands five standard errors from zero.
+
+    Parameters
+    ----------
+    link, directions
+        As in `coefficients`, up to whose limits the search runs. A constant link is refused.
+
+    Returns
+    -------
+    int
+        The degree.
+
+    Examples
+    --------
+    >>> qn.hermite.leap_index(lambda z: z**3 - 3 * z)
+    3
     """
     return _Link.checked(link, directions).first_stair()[1].leap
 
 
 @float64
 def report(link: Callable[..., Any], directions: int = 1) -> xr.Dataset:
-    """The leap index, generative exponent and staircase of a link, and the samples it takes.
+    r"""The leap index, generative exponent and staircase of a link, and the samples that it takes.
 
-    Print the result to read it. Its variables are described in the manual.
+    The search runs to total degree 16 in one direction, and otherwise to 8 or the number of
+    directions; for the transformed label in several directions, to 6. A term that it misses makes
+    an exponent too large, and a polynomial beyond that degree counts as an endless series. If the
+    stairs miss a direction on which the link depends, the text gives the variance left, and
+    `leap_complexity` is infinite.
+
+    Parameters
+    ----------
+    link, directions
+        As in `coefficients`.
+
+    Returns
+    -------
+    xarray.Dataset
+        It prints as its `summary`, and also holds:
+
+        - `leap_index`, and `generative_exponent`, the lowest leap index of any function of the
+          label;
+        - `basis`, orthonormal directions in the order they are `learnt`, with the `stair` and
+          `leap` of each;
+        - `leap_complexity`, the largest leap; `is_staircase`, whether that is 1; and
+          `generative_complexity`, the largest leap when the label may be transformed;
+        - `first_exponent` and `full_exponent`: for each `method`, the κ in $n \sim d^\kappa$ to
+          beat chance, and to learn the whole link;
+        - `amp_threshold`, from `thresholds.weak_recovery`, or NaN if that refuses the link;
+        - `resolution`, the size below which a coefficient counts as zero.
+
+    Examples
+    --------
+    >>> report = qn.hermite.report(lambda z: z[0] + z[0] * z[1], directions=2)
+    >>> bool(report.is_staircase), report.stair.values.tolist()
+    (True, [0, 1])
     """
     problem = _Link.checked(link, directions)
     degree = 16 if directions == 1 else max(8, directions)

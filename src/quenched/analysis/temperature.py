@@ -18,12 +18,34 @@ _SIGMAS = 3
 def effective_temperature(
     result: xr.Dataset, waiting_time: float, lags: Sequence[float]
 ) -> xr.Dataset:
-    """The slope of ΔC = ‖w(t) − w(t_w)‖²/2d against the integrated response, over a lag window.
+    r"""The slope $T = \delta \Delta C/\delta \chi$ of the fluctuation–dissipation plot.
 
-    `result` comes from `training` with `two_time`. `waiting_time` and `lags` = (shortest, longest)
-    are times, not steps. The slope is the chord across the window, and `temperature` carries the
-    window as `lag_from` and `lag_to`. `plot` draws the returned curve of ΔC against the response.
-    It warns if the run is not stationary, or if the window's halves have different slopes.
+    $\Delta C = \|w(t) - w(t_w)\|^2/2d$, and χ is the integrated response. The slope is that of the
+    straight line between the ends of a window of lags. There is a warning if the run is not
+    stationary, or if the window's halves have different slopes.
+
+    Parameters
+    ----------
+    result
+        One run of `training` with `two_time`, from theory or simulation.
+    waiting_time
+        $t_w$, as a time, not a step.
+    lags
+        The shortest and the longest $t - t_w$, also as times.
+
+    Returns
+    -------
+    xarray.Dataset
+        `temperature` and its standard error, with the window as `lag_from` and `lag_to`, and
+        `decorrelation` against `integrated_response`, which `plot` draws.
+
+    Examples
+    --------
+    >>> problem = qn.Problem(qn.data.TwoClusters(1), qn.losses.square, ridge=2)
+    >>> langevin = qn.optim.Langevin(0.05, temperature=0.2)
+    >>> run = qn.simulate.training(problem, langevin, 1, 44, two_time=[40], d=300, seeds=4)
+    >>> round(float(qn.effective_temperature(run, 2, lags=(0, 0.2)).temperature), 1)
+    0.2
     """
     checks.instance("result", result, xr.Dataset, "the result of theory.training")
     if "integrated_response" not in result:

@@ -36,6 +36,7 @@ def anneal(
         `state` and `energy` are the best seen after any sweep, which need not be the minimum.
         `restart_energy` is the best of each restart, and over `sweep` `mean_energy` follows their
         average beside the `temperature`. Energies are totals, not per spin.
+        If few restarts agree, cool more slowly.
 
     Examples
     --------

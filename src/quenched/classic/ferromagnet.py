@@ -25,9 +25,26 @@ MAX_SPINS = 10**7
 
 
 def curie_weiss(beta: Any, coupling: Any = 1, field: Any = 0, d: int | None = None) -> xr.Dataset:
-    """m = tanh β(coupling·m + field) at the top of the potential, with (ln Z)/d and H/d.
+    r"""The Curie–Weiss magnet, $H = -d\,(J m^2/2 + h m)$, where m is the mean of d spins.
 
-    With `d`, the exact sums over d spins instead. At zero field `m` is the mean of |m|.
+    As d → ∞, m is the root of $m = \tanh \beta(J m + h)$ at the top of `curie_weiss_potential`.
+
+    Parameters
+    ----------
+    beta, coupling, field
+        β, J and h. Each list becomes a dimension.
+    d
+        A number of spins, up to 10⁷, for the exact sum over all states.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, which at zero field is the mean of |m|; `free_entropy` = (ln Z)/d; and `energy` = H/d.
+
+    Examples
+    --------
+    >>> qn.classic.curie_weiss(beta=[0.5, 2]).m.values.round(4).tolist()
+    [0.0, 0.9575]
     """
     grid = _grid(beta, coupling, field)
     if d is None:
@@ -43,9 +60,25 @@ def curie_weiss(beta: Any, coupling: Any = 1, field: Any = 0, d: int | None = No
 
 
 def curie_weiss_potential(m: Any, beta: Any, coupling: Any = 1, field: Any = 0) -> xr.Dataset:
-    """`potential` φ(m) = entropy(m) + β(coupling·m²/2 + field·m), and `rate` = max φ − φ(m).
+    r"""$\phi(m) = s(m) + \beta(J m^2/2 + h m)$, where s is the entropy of a spin of mean m.
 
-    A magnetisation m has probability about exp(−d·rate).
+    Parameters
+    ----------
+    m
+        Magnetisations, from −1 to 1.
+    beta, coupling, field
+        As in `curie_weiss`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The `potential` φ, and `rate` = max φ − φ. A magnetisation has probability about
+        exp(−d·rate).
+
+    Examples
+    --------
+    >>> round(float(qn.classic.curie_weiss_potential(0, beta=0.5).potential), 4)
+    0.6931
     """
     m = checks.number_or_array("m", m, at_least=-1, at_most=1)
     grid = Grid(**_grid(beta, coupling, field).axes, m=m)
@@ -71,10 +104,32 @@ def simulate_curie_weiss(
     start: float | None = None,
     history: bool = False,
 ) -> xr.Dataset:
-    """`m` and `energy` under Glauber dynamics, averaged over the second half of the sweeps.
+    r"""Glauber dynamics of `curie_weiss`. For large d, $\dot m = -m + \tanh \beta(J m + h)$.
 
-    The spins begin with magnetisation `start`, by default all along the field. With `history`,
-    every sweep is kept, and `m` keeps its sign even at zero field.
+    Parameters
+    ----------
+    beta, coupling, field
+        As in `curie_weiss`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+    sweeps
+        The length of a run, in units of d updates.
+    start
+        The first magnetisation. By default all spins lie along the field.
+    history
+        Keep every sweep. `m` then keeps its sign even at zero field.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m` and `energy`, averaged over the second half of the sweeps, each with `_stderr`.
+
+    Examples
+    --------
+    >>> round(float(qn.classic.simulate_curie_weiss(beta=3, d=100, seeds=2, sweeps=20).m), 1)
+    1.0
     """
     grid, runs = _grid(beta, coupling, field), Runs(d, seeds, seed, per_seed)
     sweeps, history = check_sweeps(sweeps, d), checks.flag("history", history)

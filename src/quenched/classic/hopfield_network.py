@@ -23,10 +23,30 @@ from quenched.tasks.runs import Runs
 def hopfield_recall(
     patterns: Any, cue: Any, temperature: float = 0, sweeps: int = 50, seed: int = 0
 ) -> xr.Dataset:
-    """Store the rows of `patterns`, all ±1, in J = Σ x xᵀ/d, and relax from the `cue`.
+    r"""Store your own patterns in $J = \sum x x^T/d$, and relax from a cue by Glauber dynamics.
 
-    Gives the final `state`, its overlap `m` with each pattern, the index of the `nearest`, the
-    `energy` per spin at each sweep, and whether the state is a `fixed_point` at zero temperature.
+    Hebb's rule needs nearly uncorrelated patterns. With correlated ones the state settles on a
+    blend.
+
+    Parameters
+    ----------
+    patterns, cue
+        Rows of ±1, and the first state.
+    temperature, sweeps, seed
+        Those of the dynamics.
+
+    Returns
+    -------
+    xarray.Dataset
+        The final `state`, its overlap `m` with each pattern, the index of the `nearest`, the
+        `energy` per spin at each sweep, and whether the state is a `fixed_point` at zero
+        temperature.
+
+    Examples
+    --------
+    >>> pattern = [1, 1, 1, -1, -1, -1]
+    >>> qn.classic.hopfield_recall([pattern], cue=[-1, 1, 1, -1, -1, -1]).state.values.tolist()
+    [1, 1, 1, -1, -1, -1]
     """
     patterns, cue = np.atleast_2d(_spins("patterns", patterns, 2)), _spins("cue", cue, 1)
     count, d = patterns.shape
@@ -65,10 +85,34 @@ def simulate_hopfield(
     mixture: int = 1,
     history: bool = False,
 ) -> xr.Dataset:
-    """`m`, `q` and `energy` with random patterns, averaged over the second half of the sweeps.
+    """Glauber dynamics of the `hopfield` network, with random patterns.
 
-    The spins begin with overlap `start` on a pattern, or on the majority vote of `mixture`
-    patterns, and then `m` is the least overlap among those. `history` keeps every sweep.
+    Parameters
+    ----------
+    alpha, temperature
+        As in `hopfield`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+    sweeps
+        The length of a run, in units of d updates.
+    start
+        The first overlap with a pattern, or with the majority vote of several.
+    mixture
+        How many patterns vote. `m` is the least overlap among them.
+    history
+        Keep `m` and `energy` at every sweep.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, `q` and `energy`, averaged over the second half of the sweeps, each with `_stderr`.
+
+    Examples
+    --------
+    >>> float(qn.classic.simulate_hopfield(0.02, 0, d=100, seeds=2, sweeps=8).m)
+    1.0
     """
     grid = Grid(
         alpha=checks.number_or_array("alpha", alpha, at_least=0),

@@ -41,11 +41,35 @@ class _Spin(NamedTuple):
 
 
 def hopfield(alpha: Any, temperature: Any) -> xr.Dataset:
-    """The state reached from a stored pattern, with alpha·d patterns in d spins.
+    r"""The state that a Hopfield network reaches from a stored pattern, under replica symmetry.
 
-    `phase` is "retrieval", "spin glass" or "paramagnet", `m` the overlap with the pattern and `q`
-    the Edwards–Anderson parameter. `metastable` marks retrieval states that the spin glass beats
-    in free energy, and `rs_stable` where replica symmetry holds. Two lists give the phase diagram.
+    Hebb's rule stores αd patterns in $J = \sum x x^T/d$, with a zero diagonal, and
+    $H = -\frac12 s^T J s$. A spin feels its own pattern through m, and the rest as Gaussian noise:
+
+    $$m = E \tanh\frac{m + \sigma\xi}{T}, \quad q = E \tanh^2\frac{m + \sigma\xi}{T}, \quad
+    \sigma^2 = \frac{\alpha q}{(1 - (1 - q)/T)^2}$$
+
+    Where `rs_stable` is false the numbers are approximations. That covers the whole spin glass,
+    where a simulation also ages and keeps a remnant overlap, and retrieval at the lowest
+    temperatures, where the capacity bends back a little.
+
+    Parameters
+    ----------
+    alpha, temperature
+        α and T. Two lists give the phase diagram.
+
+    Returns
+    -------
+    xarray.Dataset
+        `phase` is "retrieval" wherever that state exists, else "spin glass" below T = 1 + √α, else
+        "paramagnet". `m`, `q`, `energy` and `free_energy` are those of that state, per spin.
+        `metastable` marks retrieval whose free energy is above the spin glass's, and `rs_stable` a
+        stable replicon mode.
+
+    Examples
+    --------
+    >>> qn.classic.hopfield([0.05, 0.2], temperature=0.2).phase.values.tolist()
+    ['retrieval', 'spin glass']
     """
     grid = Grid(
         alpha=checks.number_or_array("alpha", alpha, at_least=0),
@@ -62,15 +86,49 @@ def hopfield(alpha: Any, temperature: Any) -> xr.Dataset:
 
 
 def hopfield_capacity(temperature: float = 0) -> float:
-    """The largest load alpha with a replica-symmetric retrieval state; zero from T = 1 up."""
+    """The largest load at which `hopfield` has a replica-symmetric retrieval state.
+
+    Parameters
+    ----------
+    temperature
+        One number, at least 0.
+
+    Returns
+    -------
+    float
+        Patterns per spin. It is zero from T = 1 up.
+
+    Examples
+    --------
+    >>> round(qn.classic.hopfield_capacity(), 7)
+    0.1379056
+    """
     temperature = checks.number("temperature", temperature, at_least=0)
     return float(_edge_of_retrieval(np.array([temperature]))[1][0])
 
 
 def hopfield_mixture(temperature: Any, patterns: int = 3) -> xr.Dataset:
-    """The state with the same overlap `m` on several patterns, at vanishing load.
+    r"""The Hopfield state with the same overlap on k patterns, at vanishing load.
 
-    It is `stable` below `critical_temperature`, which is zero for an even number of patterns.
+    It solves $k m = E[S \tanh(m S/T)]$, where S is a sum of k random signs.
+
+    Parameters
+    ----------
+    temperature
+        T: a number or a list.
+    patterns
+        k, up to 1,000.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, `energy` and `free_energy`. The state is `stable` below `critical_temperature`, which
+        is zero for an even k.
+
+    Examples
+    --------
+    >>> round(float(qn.classic.hopfield_mixture(0.3).critical_temperature), 6)
+    0.459794
     """
     grid = Grid(temperature=check_temperature(temperature))
     patterns = checks.integer("patterns", patterns, at_least=1, at_most=1000)

@@ -22,10 +22,29 @@ _WALKERS = 128
 def simulate_gardner(
     alpha: Any, margin: float = 0, *, d: int, seeds: int, seed: int = 0, per_seed: bool = False
 ) -> xr.Dataset:
-    """The `probability` that round(alpha·d) Gaussian samples with random labels can be stored.
+    """How often round(alpha·d) Gaussian samples with random labels can be stored.
 
     At zero margin a linear program decides. A positive margin involves the norm of the weights, so
     it takes a least-distance program.
+
+    Parameters
+    ----------
+    alpha, margin
+        As in `gardner_volume`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+
+    Returns
+    -------
+    xarray.Dataset
+        `probability` and `probability_stderr`.
+
+    Examples
+    --------
+    >>> qn.classic.simulate_gardner([0.5, 8], d=10, seeds=4).probability.values.tolist()
+    [1.0, 0.0]
     """
     grid, margin, runs = _checked(alpha, margin, d, seeds, seed, per_seed)
 
@@ -41,7 +60,30 @@ def simulate_gardner(
 def simulate_gardner_volume(
     alpha: Any, margin: float = 0, *, d: int, seeds: int, seed: int = 0, per_seed: bool = False
 ) -> xr.Dataset:
-    """`log_volume` and `q`, from walkers on the sphere whose margin is raised level by level."""
+    """Measure `gardner_volume` with 128 walkers that move as billiards on the sphere.
+
+    Their margin is raised level by level, each time keeping the better half, and the shares kept
+    are multiplied. It takes d from 3 to 200, and is meant for a few tens.
+
+    Parameters
+    ----------
+    alpha, margin
+        As in `gardner_volume`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+
+    Returns
+    -------
+    xarray.Dataset
+        `log_volume` and `q`, each with `_stderr`.
+
+    Examples
+    --------
+    >>> bool(qn.classic.simulate_gardner_volume(0.5, d=6, seeds=2).log_volume < 0)
+    True
+    """
     grid, margin, runs = _checked(alpha, margin, d, seeds, seed, per_seed)
     checks.integer("d", d, at_least=3, at_most=MAX_VOLUME_DIMENSION)
     (alphas,) = grid.columns

@@ -19,16 +19,52 @@ from quenched.support.errors import NoMinimiserError, UnsupportedError
 
 
 def gardner_capacity(margin: float = 0) -> float:
-    """The most samples per dimension that can be stored: 1/E[(ξ + margin)₊²]."""
+    r"""The most random labels per dimension that a perceptron stores: $1/E[(\xi + \kappa)_+^2]$.
+
+    Parameters
+    ----------
+    margin
+        κ, as in `gardner_volume`.
+
+    Returns
+    -------
+    float
+        The critical n/d.
+
+    Examples
+    --------
+    >>> qn.classic.gardner_capacity()
+    2.0
+    """
     k = check_margin(margin)
     return float(1 / ((1 + k**2) * ndtr(k) + k * np.exp(-(k**2) / 2) / np.sqrt(2 * np.pi)))
 
 
 def gardner_volume(alpha: Any, margin: float = 0) -> xr.Dataset:
-    """`log_volume`, the log of the sphere's share that stores the samples, over d.
+    r"""The share of the sphere with $y\, x \cdot w/\sqrt d \ge \kappa$ on αd random labels.
 
-    It is the minimum over `q`, the overlap of two solutions, of
-    α·E ln Φ((√q ξ − margin)/√(1 − q)) + q/(2(1 − q)) + ln(1 − q)/2.
+    The sphere is ‖w‖² = d. The logarithm of that share, over d, is
+
+    $$\min_q\; \alpha\, E \ln \Phi\left(\frac{\sqrt q\, \xi - \kappa}{\sqrt{1 - q}}\right)
+    + \frac{q}{2(1 - q)} + \frac{\ln(1 - q)}{2}$$
+
+    Parameters
+    ----------
+    alpha
+        α: a number or a list. From the capacity on there is no volume, so a single point raises
+        `NoMinimiserError`, and a curve is NaN.
+    margin
+        κ. A negative one is refused, since replica symmetry fails there.
+
+    Returns
+    -------
+    xarray.Dataset
+        `log_volume`, and `q`, the overlap of two solutions.
+
+    Examples
+    --------
+    >>> bool(qn.classic.gardner_volume(1.99).q > 0.99)
+    True
     """
     alpha, margin = checks.number_or_array("alpha", alpha, at_least=0), check_margin(margin)
     capacity = gardner_capacity(margin)
@@ -58,9 +94,24 @@ def gardner_volume(alpha: Any, margin: float = 0) -> xr.Dataset:
 
 
 def cover_probability(alpha: Any, d: int) -> xr.Dataset:
-    """Cover's exact `probability` that n = round(alpha·d) samples can be stored at zero margin.
+    r"""Cover's chance that n random labels are separable: $2^{1-n} \sum_{k<d} \binom{n-1}{k}$.
 
-    It is 2^(1−n)·Σ C(n − 1, k), over k < d.
+    Parameters
+    ----------
+    alpha
+        A number or a list, with n = round(alpha·d).
+    d
+        The dimension.
+
+    Returns
+    -------
+    xarray.Dataset
+        The `probability`.
+
+    Examples
+    --------
+    >>> round(float(qn.classic.cover_probability(2, d=10).probability), 6)
+    0.5
     """
     grid = Grid(alpha=checks.number_or_array("alpha", alpha, at_least=0))
     d = checks.integer("d", d, at_least=1)

@@ -29,7 +29,31 @@ def simulate_pspin(
     seed: int = 0,
     per_seed: bool = False,
 ) -> xr.Dataset:
-    """The twin of `pspin`, for p up to 3. Responses follow small random fields, to first order."""
+    """Langevin dynamics of `pspin` on a real symmetric tensor, diagonals included.
+
+    It steps by Heun's method. Responses follow small random fields, to first order.
+
+    Parameters
+    ----------
+    p
+        As in `pspin`, but at most 3, since all the couplings are held.
+    temperature, steps, dt, waiting_times
+        As in `pspin`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `pspin`, each with `_stderr`.
+
+    Examples
+    --------
+    >>> bool(qn.classic.simulate_pspin(steps=50, d=20, seeds=2).energy[-1] < 0)
+    True
+    """
     quench, runs = Quench(p, temperature, steps, dt, waiting_times), Runs(d, seeds, seed, per_seed)
     if max(quench.mixture) > 3:
         raise UnsupportedError(

@@ -79,11 +79,45 @@ def pspin(
     dt: float = 0.02,
     waiting_times: Any = 0,
 ) -> xr.Dataset:
-    """`energy` per spin, `correlation`, `response` and `integrated_response`, over `time`.
+    r"""Langevin dynamics of the spherical p-spin model from a random start, as d → ∞.
 
-    H = −Σ J·w⋯w over sets of p indices, with Var J = p!/(2d^(p−1)) and ‖w‖² = d. A mixed model is a
-    mapping from p to the coefficient of its H. The two-time functions start from each of
-    `waiting_times`, rounded to a step. The error is of order dt³.
+    H = −Σ J·w⋯w over sets of p indices, with $\mathrm{Var}\, J = p!/(2 d^{p-1})$ and ‖w‖² = d. With
+    $f(q) = \sum_p a_p^2 q^p/2$, the correlation C and the response R obey, for t ≥ u,
+
+    $$\partial_t C_{tu} = -\mu_t C_{tu} + \int_0^t f''(C_{ts}) R_{ts} C_{su}\, ds
+    + \int_0^u f'(C_{ts}) R_{us}\, ds$$
+
+    $$\partial_t R_{tu} = -\mu_t R_{tu} + \int_u^t f''(C_{ts}) R_{ts} R_{su}\, ds$$
+
+    $$\mu_t = T + \int_0^t (f''(C_{ts}) C_{ts} + f'(C_{ts})) R_{ts}\, ds, \quad
+    E_t = -\int_0^t f'(C_{ts}) R_{ts}\, ds$$
+
+    A second-order predictor–corrector runs at dt and at 2·dt, and Richardson's extrapolation leaves
+    an error of order dt³.
+
+    Parameters
+    ----------
+    p
+        From 2 to 100, or `{p: a_p}` for the mixed model $\sum_p a_p H_p$.
+    temperature
+        T.
+    steps
+        Up to 20,000. Time grows as steps³, and memory as 8·steps² bytes.
+    dt
+        The time step. One too coarse to be stable is refused.
+    waiting_times
+        The times u, each rounded to a step.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over `time`: the `energy` E per spin, and from each waiting time the `correlation`,
+        `response` and `integrated_response`.
+
+    Examples
+    --------
+    >>> round(float(qn.classic.pspin(3, temperature=2, steps=300).energy[-1]), 2)  # −1/(2T)
+    -0.25
     """
     quench = Quench(p, temperature, steps, dt, waiting_times)
     checks.memory(

@@ -48,7 +48,7 @@ def sweep(
         to a million points.
     store
         A folder that keeps each point as it finishes, and that `load` opens. Another run reuses
-        the points whose verb, arguments and library version are the same. If code of your own
+        the points whose function, arguments and library version are the same. If code of yours
         takes part, one stored point is first computed again, as a check.
     executor
         A `concurrent.futures` executor or a Dask client. By default, this process.
@@ -56,12 +56,12 @@ def sweep(
         (i, n) computes every n-th point from the i-th on, where i counts from 0 or from 1.
         Points that other shards have not stored yet are "pending".
     **arguments
-        The verb's other arguments.
+        Its other arguments.
 
     Returns
     -------
     xarray.Dataset
-        The verb's quantities, with one more dimension for each key of `grid`.
+        The function's quantities, with one more dimension for each key of `grid`.
 
     Examples
     --------

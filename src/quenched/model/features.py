@@ -16,10 +16,29 @@ from quenched.support.checks import Floats
 
 
 class RandomFeatures(Data):
-    """The student sees activation(F x/√d), where F is p × d, standard normal, p = width_ratio·d.
+    r"""The student sees $\sigma(Fx/\sqrt d)$, where $F$ is a fixed p × d standard normal matrix.
 
-    `alpha` stays n/d, and the preactivation is features·w/√p. `width_ratio=inf` is the kernel
-    limit. Features with a non-zero mean give the student a free bias.
+    `alpha` stays n/d, and the preactivation is features·w/√p. `m` is the covariance of the
+    student's field with the teacher's, and `q` its variance. The theory holds for n and p
+    proportional to d, where only the linear part of the teacher is learnt; beyond that, see
+    `theory.kernel_ridge`.
+
+    Parameters
+    ----------
+    teacher
+        A `Teacher`, with or without a spectrum.
+    activation
+        σ, any JAX function of one number. If its mean is not zero, as for the ReLU, the student can
+        shift its output at no cost: it has a `bias`, the mean preactivation, even with
+        `bias=False`.
+    width_ratio
+        p/d, or an array aligned with `alpha`. `inf` is the kernel limit, where `weight_norm2` is 0;
+        a simulation needs a finite width.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> wide = qn.data.RandomFeatures(qn.data.Teacher(qn.links.sign), jnp.tanh, width_ratio=4)
     """
 
     teacher: Teacher

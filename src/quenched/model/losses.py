@@ -22,12 +22,44 @@ __all__ = [
 
 
 def square(output: Array, label: Array) -> Array:
-    """(output − label)²/2, summed over classes."""
+    """$(f - y)^2/2$.
+
+    Parameters
+    ----------
+    output, label
+        $f$ and $y$: numbers, or vectors, whose entries' losses are summed.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> float(qn.losses.square(3.0, 1.0))
+    2.0
+    """
     return jnp.sum((output - label) ** 2) / 2
 
 
 def logistic(output: Array, label: Array) -> Array:
-    """ln(1 + exp(−label·output)), for labels ±1."""
+    r"""$\ln(1 + e^{-yf})$.
+
+    Parameters
+    ----------
+    output, label
+        $f$, and $y = \pm 1$.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> round(float(qn.losses.logistic(0.0, 1.0)), 4)
+    0.6931
+    """
     return _softplus(-label * output)
 
 
@@ -49,27 +81,111 @@ _softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
 def hinge(output: Array, label: Array) -> Array:
-    """max(0, 1 − label·output), for labels ±1."""
+    r"""$\max(0, 1 - yf)$, the loss of a support vector machine.
+
+    Parameters
+    ----------
+    output, label
+        $f$, and $y = \pm 1$.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> float(qn.losses.hinge(0.5, -1.0))
+    1.5
+    """
     return jnp.maximum(1 - label * output, 0)
 
 
 def squared_hinge(output: Array, label: Array) -> Array:
-    """max(0, 1 − label·output)²/2, for labels ±1."""
+    r"""$\max(0, 1 - yf)^2/2$.
+
+    Parameters
+    ----------
+    output, label
+        $f$, and $y = \pm 1$.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> float(qn.losses.squared_hinge(1.0, -1.0))
+    2.0
+    """
     return hinge(output, label) ** 2 / 2
 
 
 def cross_entropy(output: Array, label: Array) -> Array:
-    """−Σ label·ln softmax(output), for one-hot labels."""
+    r"""$-\sum_k y_k \ln \mathrm{softmax}(f)_k$.
+
+    Parameters
+    ----------
+    output, label
+        $f$, with one entry for each class, and the one-hot $y$.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> round(float(qn.losses.cross_entropy(np.zeros(3), np.eye(3)[0])), 4)
+    1.0986
+    """
     return -jnp.sum(label * jax.nn.log_softmax(output))
 
 
 def absolute(output: Array, label: Array) -> Array:
-    """|output − label|, summed over classes."""
+    """$|f - y|$.
+
+    Parameters
+    ----------
+    output, label
+        $f$ and $y$: numbers, or vectors, whose entries' losses are summed.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> float(qn.losses.absolute(3.0, 1.0))
+    2.0
+    """
     return jnp.sum(jnp.abs(output - label))
 
 
 def intensity(output: Array, label: Array) -> Array:
-    """(output² − label²)²/4, the loss of sign retrieval."""
+    """$(f^2 - y^2)^2/4$, the loss of sign retrieval.
+
+    It is not convex, and at any fixed learning rate samples with $y^2$ above about 1/rate are
+    unstable.
+
+    Parameters
+    ----------
+    output, label
+        $f$ and $y$: numbers, or vectors, whose entries' losses are summed.
+
+    Returns
+    -------
+    jax.Array
+        The loss of one sample.
+
+    Examples
+    --------
+    >>> float(qn.losses.intensity(-2.0, 2.0))
+    0.0
+    """
     return jnp.sum((output**2 - label**2) ** 2) / 4
 
 
@@ -79,7 +195,18 @@ def _huber(output: Array, label: Array, delta: float) -> Array:
 
 
 class huber(Noun):
-    """r²/2 where |r| ≤ delta, and delta·(|r| − delta/2) beyond, with r = output − label."""
+    r"""$r^2/2$ where $|r| \le \delta$, and $\delta(|r| - \delta/2)$ beyond, with $r = f - y$.
+
+    Parameters
+    ----------
+    delta
+        δ, above 0. `tune` and `sweep` reach it as "loss.delta".
+
+    Examples
+    --------
+    >>> float(qn.losses.huber(delta=1.0)(3.0, 0.0))
+    2.5
+    """
 
     delta: float
     _numbers: ClassVar[tuple[str, ...]] = ("delta",)

@@ -46,7 +46,13 @@ class Network(Noun):
 
 
 class Linear(Network):
-    """Outputs h itself, with one unit for each class if the labels are one-hot."""
+    r"""Outputs $h = x \cdot w/\sqrt d + b$ itself, with one unit for each class of one-hot labels.
+
+    Examples
+    --------
+    >>> qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic).network
+    Linear()
+    """
 
     linear: ClassVar[bool] = True
     train_readout: ClassVar[bool] = False
@@ -62,7 +68,17 @@ class Linear(Network):
 
 
 class Door(Network):
-    """Outputs h² − threshold², which is negative in a slab around h = 0."""
+    r"""Outputs $h^2 - L^2$, which is negative in a slab around $h = x \cdot w/\sqrt d + b = 0$.
+
+    Parameters
+    ----------
+    threshold
+        L, the half-width of the slab.
+
+    Examples
+    --------
+    >>> door = qn.Problem(qn.data.ThreeClusters(0.05), qn.losses.logistic, qn.networks.Door(0.7))
+    """
 
     threshold: float
     train_readout: ClassVar[bool] = False
@@ -85,10 +101,24 @@ class Door(Network):
 
 
 class TwoLayer(Network):
-    """Outputs Σ readout[k]·activation(h[k]), with one unit for each row of `readout`.
+    r"""Outputs $\sum_k a_k\, \sigma(h_k)$, with $h_k = x \cdot w_k/\sqrt d + b_k$.
 
-    For classes, `readout` is a (unit, class) matrix. With `train_readout` it is the starting
-    value, and moves by rate·gradient/d with no penalty.
+    As d → ∞, units that start with equal overlaps and readouts stay equal, so give `Init` an
+    `overlap` matrix.
+
+    Parameters
+    ----------
+    activation
+        σ, any JAX function of one number.
+    readout
+        a: one number for each unit, or for classes a (unit, class) matrix.
+    train_readout
+        Whether a is learnt from that start. It moves by rate·gradient/d, with no penalty.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> committee = qn.networks.TwoLayer(jnp.tanh, readout=[0.5, 0.5])
     """
 
     activation: Callable[..., Any]

@@ -61,7 +61,13 @@ class Prior(Noun):
 
 
 class Gaussian(Prior):
-    """N(0, 1)."""
+    """Entries of $w^*$ drawn from $N(0, 1)$: the default prior.
+
+    Examples
+    --------
+    >>> qn.data.Teacher(qn.links.sign).prior
+    Gaussian()
+    """
 
     def components(self) -> Components:
         return Components(np.ones(1), np.zeros(1), np.ones(1))
@@ -72,14 +78,29 @@ class Gaussian(Prior):
 
 
 class Rademacher(Prior):
-    """±1 with equal probability."""
+    r"""Entries of $w^*$ that are $\pm 1$ with equal probability.
+
+    Examples
+    --------
+    >>> binary_perceptron = qn.data.Teacher(qn.links.sign, prior=qn.priors.Rademacher())
+    """
 
     def components(self) -> Components:
         return Components(np.full(2, 0.5), np.array([-1.0, 1.0]), np.zeros(2))
 
 
 class GaussBernoulli(Prior):
-    """N(0, 1) with probability `density`, else 0. The second moment is `density`."""
+    r"""Sparse entries of $w^*$, with the law $\rho\, N(0, 1) + (1 - \rho)\, \delta_0$.
+
+    Parameters
+    ----------
+    density
+        ρ, in (0, 1]. It is also the second moment, since a prior is never rescaled.
+
+    Examples
+    --------
+    >>> compressed_sensing = qn.data.Teacher(qn.links.linear, prior=qn.priors.GaussBernoulli(0.1))
+    """
 
     density: float
     _numbers: ClassVar[tuple[str, ...]] = ("density",)
@@ -93,7 +114,19 @@ class GaussBernoulli(Prior):
 
 
 class Discrete(Prior):
-    """`values[k]` with probability `weights[k]`."""
+    r"""Entries of $w^*$ with the law $\sum_k p_k\, \delta_{v_k}$, which is not centred or rescaled.
+
+    Parameters
+    ----------
+    values
+        The vₖ, not all zero.
+    weights
+        The pₖ, which sum to 1.
+
+    Examples
+    --------
+    >>> ternary = qn.priors.Discrete([-1, 0, 1], [0.25, 0.5, 0.25])
+    """
 
     values: Floats
     weights: Floats

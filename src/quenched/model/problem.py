@@ -28,10 +28,30 @@ class _Labels(Data):
 
 
 class Problem(Noun):
-    """Minimise Σ loss(output, label) + (ridge/2)‖w‖² + lasso‖w‖₁, a sum over the samples.
+    r"""Minimise $\sum_\mu \ell(f(x_\mu), y_\mu) + \frac\lambda2 \|w\|^2 + \lambda_1 \|w\|_1$.
 
-    `bias` adds a learnt, unpenalised offset to each unit. `spherical` keeps ‖w‖² = d for each
-    unit. The default network is linear, with one unit per class for one-hot labels.
+    The loss is summed over the samples, not averaged. A problem holds no dimension and no seed. For
+    `erm`, any of its numbers may be an array aligned with `alpha`.
+
+    Parameters
+    ----------
+    data
+        A model from `qn.data`.
+    loss
+        ℓ: one of `qn.losses`, or any JAX function `(output, label) -> number`.
+    network
+        f, from `qn.networks`. By default it is linear, with one unit for each class of one-hot
+        labels.
+    ridge, lasso
+        λ and λ₁, at least 0.
+    bias
+        Whether each unit learns an offset, which is not penalised.
+    spherical
+        Whether each unit is held at ‖w‖² = d.
+
+    Examples
+    --------
+    >>> svm = qn.Problem(qn.data.TwoClusters(variance=0.5), qn.losses.hinge, ridge=0.1, bias=True)
     """
 
     data: Data
@@ -121,10 +141,21 @@ class Problem(Noun):
 
 
 class Init(Noun):
-    """w(0) = overlap·w* + √variance·z, with z standard normal and independent for each unit.
+    r"""The start of training: $w(0) = m_0\, w^* + \sqrt R\, z$.
 
-    `overlap` may be a (unit, direction) matrix; a number applies to every pair. On the sphere
-    the variance is whatever makes ‖w‖² = d.
+    Each unit has its own standard normal z.
+
+    Parameters
+    ----------
+    variance
+        R. On the sphere it is whatever makes ‖w‖² = d.
+    overlap
+        m₀: a (unit, direction) matrix, or one number for every pair. It must be 0 on random
+        features.
+
+    Examples
+    --------
+    >>> specialised = qn.Init(variance=0.5, overlap=[[0.3, 0.0], [0.0, 0.3]])
     """
 
     variance: float = 1.0

@@ -10,10 +10,30 @@ from quenched.support.checks import Floats
 
 
 class Spectrum(Noun):
-    """A share `fractions[k]` of the input directions has variance `eigenvalues[k]`.
+    """The covariance of the inputs by eigenspace, and where the teacher lies in it.
 
-    `signal[k]` is that eigenspace's share of the variance of the teacher's field. Any remainder
-    is not explained by the inputs, and acts as noise inside the link.
+    The variance of the teacher's field is the second moment of its prior, whatever the spectrum;
+    put any other scale in the link. With a teacher, `m` is the covariance of the student's field
+    with the teacher's, and `q` its variance.
+
+    A simulation gives each of its d inputs an eigenvalue, in proportion to `fractions`. An
+    eigenspace too small to get an input hands its signal to a neighbour, with a warning if that
+    matters. The theory assumes many inputs in every eigenspace, so for a steep power law take d
+    several times their number.
+
+    Parameters
+    ----------
+    eigenvalues
+        The variance of the inputs in each eigenspace.
+    fractions
+        Each one's share of the dimensions. They sum to 1.
+    signal
+        Each one's share of the variance of the teacher's field. What they leave of 1 is not
+        explained by the inputs, and acts as noise inside the link.
+
+    Examples
+    --------
+    >>> spiked = qn.data.Spectrum([10, 1], fractions=[0.1, 0.9], signal=[0.8, 0.2])
     """
 
     eigenvalues: Floats
@@ -41,10 +61,26 @@ class Spectrum(Noun):
 
     @classmethod
     def power_law(cls, decay: float, signal_decay: float | None = None, size: int = 1000) -> Self:
-        """`size` equal eigenspaces: eigenvalue k is ∝ k^−decay, and its signal ∝ k^−signal_decay.
+        r"""Eigenvalues $\propto k^{-a}$ with mean 1, and signal $\propto k^{-b}$.
 
-        The eigenvalues have mean 1. By default the signal decays as they do, which is a teacher
-        with no preferred direction.
+        Parameters
+        ----------
+        decay
+            a, from 0 to 20.
+        signal_decay
+            b. By default it is a, which is a teacher with no preferred direction.
+        size
+            The number of equal eigenspaces k = 1, 2, …, up to a million.
+
+        Returns
+        -------
+        Spectrum
+            With all of the signal explained.
+
+        Examples
+        --------
+        >>> qn.data.Spectrum.power_law(decay=1, size=2).eigenvalues.round(2).tolist()
+        [1.33, 0.67]
         """
         decay = checks.number("decay", decay, at_least=0, at_most=20)
         signal_decay = decay if signal_decay is None else signal_decay
@@ -55,10 +91,26 @@ class Spectrum(Noun):
 
     @classmethod
     def from_covariance(cls, covariance: Any, weights: Any, unexplained: float = 0.0) -> Self:
-        """Inputs with this covariance matrix, and a teacher's field proportional to x·weights.
+        r"""Inputs with a given covariance, and a teacher's field $\propto x \cdot w$.
 
-        Only the direction of `weights` matters. `unexplained` is the share of the field's variance
-        that is independent of the inputs.
+        Parameters
+        ----------
+        covariance
+            A symmetric matrix with no negative eigenvalue.
+        weights
+            w. Only its direction matters.
+        unexplained
+            The share of the field's variance that is independent of the inputs.
+
+        Returns
+        -------
+        Spectrum
+            One eigenspace for each row, from the largest eigenvalue down.
+
+        Examples
+        --------
+        >>> qn.data.Spectrum.from_covariance([[3, 0], [0, 1]], [1, 1]).signal.tolist()
+        [0.75, 0.25]
         """
         matrix = checks.array("covariance", covariance, max_dimensions=2)
         teacher = checks.array("weights", weights)

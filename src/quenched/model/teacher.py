@@ -20,11 +20,29 @@ MAX_CLASSES = 10
 
 
 class Teacher(LinkedData):
-    """label = link(z), then noise, where z = x·W*/√d and W* has `directions` columns.
+    r"""Gaussian inputs with the labels $y = g(z)$, then noise, where $z = x \cdot W^*/\sqrt d$.
 
-    `link` takes a scalar, or a vector if `directions` > 1. `labels` is "binary", "classes" or
-    "real"; by default ±1 is binary, one-hot is classes and all else is real. With "binary", a
-    positive output becomes +1 and any other −1. With "classes", the link may give an index.
+    Parameters
+    ----------
+    link
+        g: one of `qn.links`, or any JAX function. It takes a number, or a vector if there are
+        several directions.
+    directions
+        The number of columns of W*, up to 10.
+    prior
+        The law of the entries of W*, from `qn.priors`.
+    noise
+        One of `qn.noise`, applied to the link's output.
+    spectrum
+        The covariance of the inputs, by default the identity.
+    labels
+        "binary", "classes" or "real". By default ±1 is binary, one-hot is classes and all else is
+        real, 0 and 1 included. With "binary", a positive output becomes +1 and any other −1. With
+        "classes", the link may give an index from 0 to 9.
+
+    Examples
+    --------
+    >>> parity = qn.data.Teacher(lambda z: z[0] * z[1], directions=2, labels="binary")
     """
 
     link: Callable[..., Any]

@@ -14,14 +14,17 @@ NOT_DIFFERENTIABLE = (
 
 
 class QuenchedError(Exception):
-    """A well-formed request that has no trustworthy answer."""
+    """A well-formed request that has no trustworthy answer.
+
+    Only a single point raises it. In a curve that point is NaN, with a `status` and one warning.
+    """
 
     status = "failed"
     """What the `status` of a curve says at a point that failed this way."""
 
 
 class ConvergenceError(QuenchedError):
-    """A solver did not reach its accuracy."""
+    """A solver did not reach its accuracy. In a curve the `status` is "not_converged"."""
 
     status = "not_converged"
 
@@ -35,7 +38,7 @@ class DivergenceError(QuenchedError):
 
 
 class NoMinimiserError(QuenchedError):
-    """The objective has no minimiser at finite weights."""
+    """The objective has no minimiser at finite weights. The `status` is "no_minimiser"."""
 
     status = "no_minimiser"
 

@@ -24,12 +24,45 @@ def one_step(
     alpha: Any,
     ridge: float = 0.1,
 ) -> xr.Dataset:
-    """w_k ← w_k + learning_rate·s_k·Σ (y − ȳ)·activation′(h_k)·x/√d, over alpha·d samples.
+    r"""What a wide first layer learns from one large gradient step on n = αd samples.
 
-    There are width_ratio·d units, with readout signs s_k = ±1. `m` is the overlap s_k·w_k·w*/d that
-    each gains, `q` its squared norm, and `cosine` their ratio. No readout on the new features beats
-    `test_mse_bound`, the label's variance given the one direction learnt.
-    `random_features_test_mse` is the error of a readout with this `ridge` if no step is taken.
+    There are p units, with $h_k = x \cdot w_k/\sqrt d$, random weights of norm √d, and readout
+    signs $s_k = \pm 1$ in equal numbers. The output is $f = b + \sum_k s_k \sigma(h_k)/p$, where b
+    makes the mean residual zero. The step is
+
+    $$w_k \leftarrow w_k + \eta\, s_k \sum_\mu (y_\mu - f_\mu)\, \sigma'(h_{k\mu})\, x_\mu/\sqrt d$$
+
+    A readout a is then fitted on n new samples, to minimise $\sum (y - b - a \cdot \sigma(h)/\sqrt
+    p)^2/2 + \lambda \|a\|^2/2$.
+
+    Parameters
+    ----------
+    data
+        A `Teacher` without a spectrum, whose label is one number of finite variance.
+    activation
+        σ, any JAX function with a slope.
+    width_ratio
+        p/d.
+    learning_rate
+        η. The gradient is a sum, so a paper that averages over the batch has the rate ηα.
+    alpha
+        n/d: a number, or several.
+    ridge
+        λ.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, the mean of $s_k w_k \cdot w^*/d$ along each `direction`; `q` = ‖w‖²/d of a unit; and
+        the `cosine` of the two vectors. No readout beats `test_mse_bound`, the label's variance
+        given the one direction learnt. `random_features_test_mse` is the readout's error without
+        the step.
+
+    Examples
+    --------
+    >>> step = qn.theory.one_step(qn.data.Teacher(qn.links.linear), qn.links.relu, 1, 0.5, alpha=4)
+    >>> round(float(step.m), 3)  # ηα·E σ′
+    1.0
     """
     alpha = check_alpha(alpha)
     step = prepare_one_step(data, activation, width_ratio, learning_rate, ridge)

@@ -22,12 +22,35 @@ from quenched.theory.inference.solvers import solver_of
 def amp(
     data: Data, alpha: Any, iterations: int, overlap: Any = 0, damping: float | str = "auto"
 ) -> xr.Dataset:
-    """q̂ = α·F(q), then q = E[ŵŵᵀ] for the prior observed at precision q̂, over `iteration`.
+    r"""State evolution: the path of approximate message passing (AMP) as d → ∞.
 
-    The start explains the share `overlap` of the prior's variance, so that m = q = overlap for a
-    centred prior of unit variance. A symmetric link needs a positive overlap to learn at all.
-    "auto" is undamped, since this recursion never oscillates. A number keeps that share of the
-    old q̂: the fixed points are those of damped AMP, but the path to them is only approximate.
+    Each iteration sets $\hat q = \alpha F(q)$, with F the channel's Fisher information, and then
+    $q = E[\hat w \hat w^T]$ for $\hat w = E[w \mid \sqrt{\hat q}\, w + \xi]$.
+
+    Parameters
+    ----------
+    data, alpha
+        As in `bayes`, at a finite alpha.
+    iterations
+        How many to follow.
+    overlap
+        The share of the prior's variance that the start explains, in [0, 1): m = q = overlap for a
+        centred prior of unit variance. A number, one for each direction, or a matrix. At 0 a
+        symmetric link stays at 0, with a warning if that state is unstable.
+    damping
+        The share of the old q̂ that is kept. The fixed points are those of damped AMP, but the path
+        to them is only approximate. "auto" is undamped, since this recursion never oscillates.
+
+    Returns
+    -------
+    xarray.Dataset
+        `m`, `q`, `weight_mse` and `test_error`, as in `bayes`, over `iteration` from 0.
+
+    Examples
+    --------
+    >>> path = qn.theory.amp(qn.data.TwoClusters(variance=1), alpha=2, iterations=3)
+    >>> round(float(path.q[-1]), 4)
+    0.6667
     """
     alpha, iterations = check_alpha(alpha), check_iterations(iterations)
     kept, solver = check_damping(damping) or 0.0, solver_of(data, "theory.amp")

@@ -17,13 +17,39 @@ from quenched.theory.inference.solvers import solver_of
 
 @float64
 def bayes(data: Data, alpha: Any, branch: str = "optimal") -> xr.Dataset:
-    """The posterior mean ŵ = E[W* | inputs, labels], as d → ∞ with n = alpha·d.
+    r"""The Bayes-optimal estimator $\hat w = E[W^* \mid X, y]$, as d → ∞ at a fixed n/d.
 
-    Returns `q` = ŵᵀŵ/d, which equals `m`; `weight_mse` = ‖ŵ − W*‖²/d; the `test_error` of the
-    best prediction; and `free_entropy` = E ln P(labels | inputs)/d. Where several fixed points
-    are stable, "uninformed" is the one that message passing reaches, "informed" the one next to
-    the teacher, and "optimal" the one of largest free entropy. `alpha=inf` is the oracle, whose
-    free entropy is NaN.
+    Overlaps are up to the symmetries of the link: for y = |z| they describe the posterior around
+    +w*. The manual's page on Bayes-optimal inference gives the equations, and their accuracy for
+    each kind of data.
+
+    Parameters
+    ----------
+    data
+        Clusters, or a `Teacher` of up to 3 directions (10 for argmax) whose label is a class or one
+        number. A spectrum and random features are refused.
+    alpha
+        n/d: a number, or several. `inf` is the oracle, whose free entropy is NaN.
+    branch
+        Which stable fixed point: "uninformed" is the one that state evolution reaches from an
+        infinitesimal overlap, "informed" the one nearest the teacher, and "optimal" the one of
+        largest free entropy.
+
+    Returns
+    -------
+    xarray.Dataset
+        - `m` = ŵᵀW*/d and `q` = ŵᵀŵ/d, which are equal; matrices over (`direction`,
+          `other_direction`) if there are several.
+        - `weight_mse` = ‖ŵ − W*‖²/d, summed over all directions, even those that the labels ignore.
+        - `test_error` of the best prediction: the most probable label, or the posterior mean of a
+          real one.
+        - `free_entropy` = E ln P(labels | inputs)/d; `inf` once noiseless real labels fix a
+          direction exactly.
+
+    Examples
+    --------
+    >>> round(float(qn.theory.bayes(qn.data.TwoClusters(variance=1), alpha=2).test_error), 4)
+    0.2071
     """
     alpha = check_alpha(alpha, infinite=True)
     checks.choice("branch", branch, ["optimal", "uninformed", "informed"])
