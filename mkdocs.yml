@@ -3,8 +3,34 @@ strict: true
 validation:
   omitted_files: warn
   anchors: warn
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+extra_css: [style.css]
+markdown_extensions:
+  - attr_list
+  - pymdownx.arithmatex: {generic: true}
+  # The star of w* opens no emphasis.
+  - pymdownx.betterem: {smart_enable: all}
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            # tests/test_docstrings.py checks the parameters, against the real signatures.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_section_style: list
+            members: false
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
 nav:
-  - Tutorial: index.md
+  - Start: index.md
   - Guides:
       - Bring your own loss: own-loss.md
       - Forecast from your data: forecast.md
@@ -25,6 +51,17 @@ nav:
       - One-pass SGD: online.md
       - Classical models: classic.md
   - Reference:
+      - Problems, tools and results: reference/index.md
+      - Theory: reference/theory.md
+      - Simulation: reference/simulate.md
+      - Thresholds and Hermite expansions: reference/thresholds.md
+      - Data: reference/data.md
+      - Losses, networks and optimisers: reference/learners.md
+      - Classical models: reference/classic.md
+  - Background:
+      - Glossary: glossary.md
+      - From the sources to the calls: sources.md
+      - Errata: errata.md
       - Conventions: conventions.md
       - Interface: interface.md
       - Architecture: architecture.md
