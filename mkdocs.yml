@@ -13,6 +13,7 @@ markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   # The star of w* opens no emphasis.
   - pymdownx.betterem: {smart_enable: all}
+  - pymdownx.highlight: {use_pygments: false}
   - pymdownx.superfences
 plugins:
   - search
