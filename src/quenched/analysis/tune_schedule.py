@@ -36,11 +36,12 @@ def tune_schedule(
     knots: int = 16,
     **arguments: Any,
 ) -> xr.Dataset:
-    """The verb's result under the best schedule found, which is linear between its knots.
+    """A run under the best learning-rate schedule found, which is linear between its knots.
 
-    For a quantity of `least_squares` the search follows the recursion's exact gradient. Otherwise
-    it reshapes the start by up to eight smooth waves, in about 60 rough solves on common random
-    numbers, and the result is a fresh solve, on other numbers. The optimum is a local one.
+    For a quantity of `least_squares`, L-BFGS follows the recursion's exact gradient, and rates stay
+    below the stability limit except in fresh runs of up to about 1,000 steps. Otherwise the start
+    is reshaped by up to eight cosines, in about 60 rough solves on common random numbers, and the
+    result is a fresh solve, on other numbers. The optimum is a local one.
 
     Parameters
     ----------
@@ -52,13 +53,13 @@ def tune_schedule(
     knots
         Up to 256; they crowd towards the ends of the run. One knot is the best constant rate.
     **arguments
-        Those of the verb, by name. The rate among them is where the search starts. Unless you
+        Those of `verb`, by name. The rate among them is where the search starts. Unless you
         give a `tolerance`, the fresh solve is content with a third of a rough one's standard error.
 
     Returns
     -------
     xarray.Dataset
-        The verb's result, with `learning_rate` along its time axis. The record's `details` hold
+        The result of `verb`, with `learning_rate` along its time axis. The record's `details` hold
         the whole schedule, as `knots` and `rates` for `numpy.interp`.
 
     Examples

@@ -56,7 +56,7 @@ def tune(
     Returns
     -------
     xarray.Dataset
-        The verb's result, holding the best values by name. If the objective keeps falling towards
+        That result, holding the best values by name. If the objective keeps falling towards
         an end, the value is 0 or inf beside the limit of the result. A warning says so for inf,
         where the weights may vanish.
 

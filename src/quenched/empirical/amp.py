@@ -27,12 +27,42 @@ _POWER_STEPS = 12
 def amp(
     X: Any, y: Any, data: Data, iterations: int = 500, damping: float | str = "auto", seed: int = 0
 ) -> xr.Dataset:
-    """The posterior `mean` and `variance` of each weight, if `data` describes how y came from X.
+    r"""The posterior of the weights, $P(w \mid X, y)$, by message passing on your own matrix.
 
-    X is (n, d) with independent entries of mean 0 and variance 1 (for clusters, their
-    `variance`), and the field is z = X·w/√d. Classes may be one-hot or indices. `weight_mse` is
-    the error that the posterior expects. A symmetric link starts from the spectral estimator, and
-    its answer is defined only up to that symmetry.
+    There is a warning if the scale of X, the norms of its rows or columns, or its top singular
+    value are not those of independent entries, and another if the run does not converge. A run that
+    diverges raises `DivergenceError`. A symmetric link starts from the spectral estimator, and its
+    answer is defined only up to that symmetry.
+
+    Parameters
+    ----------
+    X
+        An (n, d) matrix with independent entries of mean 0 and variance 1, or for clusters their
+        `variance`. The field is z = X·w/√d.
+    y
+        The labels. Classes may be one-hot or indices.
+    data
+        How y came from X: any model that `theory.bayes` takes.
+    iterations
+        The most to run.
+    damping
+        As in `simulate.amp`.
+    seed
+        For the small random part of the start.
+
+    Returns
+    -------
+    xarray.Dataset
+        `mean` and `variance` over `feature`, the `weight_mse` that the posterior expects, and a
+        `status`. Write `result["mean"]`, since `.mean` is a method of xarray.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).standard_normal((400, 100))
+    >>> model = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.01))
+    >>> round(float(qn.amp(X, X @ np.ones(100) / 10, model)["mean"].mean()), 1)
+    1.0
     """
     iterations, kept = check_iterations(iterations), check_damping(damping)
     rng = np.random.default_rng(checks.integer("seed", seed))

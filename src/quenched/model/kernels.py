@@ -17,7 +17,19 @@ MAX_RANK = 10_000
 
 
 class Eigenspaces(Noun):
-    """The kernel has `multiplicities[k]` eigenfunctions with the eigenvalue `eigenvalues[k]`."""
+    r"""A kernel $K(x, x') = \sum_k \lambda_k \sum_{j \le N_k} \phi_{kj}(x)\, \phi_{kj}(x')$.
+
+    Parameters
+    ----------
+    eigenvalues
+        The λₖ.
+    multiplicities
+        The Nₖ: how many orthonormal eigenfunctions share each eigenvalue.
+
+    Examples
+    --------
+    >>> two_scales = qn.kernels.Eigenspaces([0.1, 0.001], multiplicities=[10, 1000])
+    """
 
     eigenvalues: Floats
     multiplicities: Floats
@@ -33,7 +45,17 @@ class Eigenspaces(Noun):
 
 
 class PowerLaw(Noun):
-    """k^−exponent for k = 1, 2, …: a kernel's eigenvalues, or a target's power in each mode."""
+    """$k^{-a}$ for k = 1, 2, … without end: a kernel's eigenvalues, or a target's powers.
+
+    Parameters
+    ----------
+    exponent
+        a, above 1 and at most 12.
+
+    Examples
+    --------
+    >>> capacity, source = qn.kernels.PowerLaw(2), qn.kernels.PowerLaw(2.5)
+    """
 
     exponent: float
     _numbers: ClassVar[tuple[str, ...]] = ("exponent",)
@@ -45,10 +67,25 @@ class PowerLaw(Noun):
 
 
 class DotProduct(Noun):
-    """K(x, x′) = profile(x·x′/d), for inputs uniform on the sphere ‖x‖² = d.
+    r"""$K(x, x') = f(x \cdot x'/d)$, for inputs uniform on the sphere ‖x‖² = d.
 
-    Its eigenspaces are the spherical harmonics of degree 0, 1, 2, …. With `jnp.exp` it is the
-    Gaussian kernel, up to a factor.
+    Its eigenspaces are the spherical harmonics of degree 0, 1, 2, …. The spectrum comes from
+    quadrature against Gegenbauer polynomials, up to degree 600 or 10¹⁸ harmonics, and the remaining
+    trace acts as a ridge. Eigenvalues at the level of rounding count as zero, a negative one is
+    refused, and n is limited to a tenth of the harmonics.
+
+    Parameters
+    ----------
+    profile
+        f, a JAX function. `jnp.exp` gives the Gaussian kernel up to a factor; an experiment file
+        spells it "exp".
+    d
+        The dimension of the inputs.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> gaussian = qn.kernels.DotProduct(jnp.exp, d=20)
     """
 
     profile: Callable[..., Any]

@@ -46,11 +46,33 @@ def one_step(
     seed: int = 0,
     per_seed: bool = False,
 ) -> xr.Dataset:
-    """The twin of `theory.one_step`, which also gives the readout's `test_error` and `test_mse`.
+    """Take the large gradient step of `theory.one_step` at a finite size, and fit the readout.
 
-    `specialisation` is the share of the differences between units that lies along each direction.
-    It is of order 1/d while n ~ d, when all units learn the same thing, and of order one at n ~ d².
     Samples are streamed, so memory does not grow with `alpha`.
+
+    Parameters
+    ----------
+    data, activation, width_ratio, learning_rate, alpha, ridge
+        As in `theory.one_step`.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.one_step`, and the readout's `test_error` and `test_mse` after the
+        step, on 4,096 new samples. `specialisation` is the share of the differences between the
+        $s_k w_k$ that lies along each `direction`: of order 1/d while n ~ d, and of order one at n
+        ~ d².
+
+    Examples
+    --------
+    >>> data = qn.data.Teacher(qn.links.linear)
+    >>> runs = qn.simulate.one_step(data, qn.links.relu, 1, 0.5, alpha=4, d=50, seeds=2)
+    >>> bool(runs.test_mse < runs.random_features_test_mse)
+    True
     """
     alpha = check_alpha(alpha)
     step = prepare_one_step(data, activation, width_ratio, learning_rate, ridge)

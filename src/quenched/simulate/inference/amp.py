@@ -41,12 +41,36 @@ def amp(
     per_seed: bool = False,
     init: str | None = None,
 ) -> xr.Dataset:
-    """Bayes-optimal generalised AMP at dimension `d`: the twin of `theory.amp`.
+    """Run Bayes-optimal generalised approximate message passing (AMP) on random data.
 
-    `damping` is the share of the old messages that is kept; "auto" starts at 0 and rises only on
-    oscillation. `init="spectral"` starts from the spectral estimator instead of `overlap`.
-    Overlaps are measured with the nearest teacher that gives the same labels, such as −w* for an
-    even link. `test_error` is that of the best prediction from x·ŵ.
+    Without a positive `overlap`, a run starts from a random guess worth an overlap of 1/d, and is
+    graded against the nearest teacher that gives the same labels, such as −w* for an even link.
+
+    Parameters
+    ----------
+    data, alpha, iterations, overlap
+        As in `theory.amp`.
+    damping
+        The share of the old messages that is kept. "auto" starts at 0, rises on oscillation, and
+        restarts a diverging run with more.
+    d, seeds, seed
+        The dimension, the number of independent runs, and the root of their random streams.
+    per_seed
+        Keep each run along a dimension `seed`, in place of means and standard errors.
+    init
+        "spectral" starts from the optimal spectral estimator, in place of `overlap`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.amp`, each with its `_stderr`. `test_error` is that of the best
+        prediction from x·ŵ, computed from `m` and `q`.
+
+    Examples
+    --------
+    >>> runs = qn.simulate.amp(qn.data.TwoClusters(variance=1), 2, iterations=3, d=400, seeds=4)
+    >>> round(float(runs.test_error[-1]), 1)
+    0.2
     """
     alpha, iterations, kept = (
         check_alpha(alpha),

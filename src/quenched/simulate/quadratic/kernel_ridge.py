@@ -47,11 +47,33 @@ def kernel_ridge(
     *,
     noise_variance: float = 0.0,
 ) -> xr.Dataset:
-    """The twin of `theory.kernel_ridge`. A seed fits two training sets; noise is integrated.
+    r"""Fit $f = K(\cdot, X)(K + \text{ridge})^{-1} y$ on real samples.
 
-    A `DotProduct` is evaluated on points of its sphere. A spectrum is given Gaussian features as
-    eigenfunctions: all of them or, of an endless `PowerLaw`, the first `d` (by default 10·n), with
-    the rest entering by their mean.
+    Each seed fits two training sets, whose difference measures the variance; the label noise is
+    integrated. A `DotProduct` is evaluated on points of its sphere, with 1,024 test points a seed.
+    A spectrum gets Gaussian features as eigenfunctions.
+
+    Parameters
+    ----------
+    kernel, target, n, ridge, noise_variance
+        As in `theory.kernel_ridge`, with n up to 20,000.
+    d
+        How many modes of an endless `PowerLaw` are drawn, by default 10·n. The rest enter by their
+        mean.
+    seeds, seed, per_seed
+        The number of runs; the root of their random streams; and whether to keep each run.
+
+    Returns
+    -------
+    xarray.Dataset
+        The quantities of `theory.kernel_ridge` but `effective_ridge` and `exponent`, each with its
+        `_stderr`.
+
+    Examples
+    --------
+    >>> runs = qn.simulate.kernel_ridge([1, 0.5], [1, 1], n=50, ridge=1e-6)
+    >>> round(float(runs.test_mse), 6)
+    0.0
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
     largest = checks.integer("n", int(task.n.max()), at_most=MAX_SAMPLES)

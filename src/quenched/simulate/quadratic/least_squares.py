@@ -45,7 +45,7 @@ def least_squares(
     *,
     noise_variance: float = 0.0,
 ) -> xr.Dataset:
-    """The twin of `theory.least_squares`: SGD on ½(x·w − y)², from w = 0, for up to 10⁸ steps.
+    """Run the SGD of `theory.least_squares` on ½(x·w − y)², from w = 0, for up to 10⁸ steps.
 
     A spectrum gets Gaussian features. A `DotProduct` is trained on points of its sphere, of which
     a run may see 20,000. A rate above `thresholds.learning_rate` gives a warning.

@@ -28,25 +28,50 @@ _NAMES = (
 def kernel_ridge(
     kernel: Any, target: Any, n: Any, ridge: Any, *, noise_variance: float = 0.0
 ) -> xr.Dataset:
-    """The error of f = K(·, X)(K + ridge·I)⁻¹y, which is scikit-learn's `KernelRidge(alpha=ridge)`.
+    r"""The error of kernel ridge regression, $f = K(\cdot, X)(K + \text{ridge})^{-1} y$.
 
-    With eigenvalues λ and the target's powers P, solve n = Σ λ/(λ + κ) + ridge/κ for κ. Then
-    test_mse = (Σ P·κ²/(λ + κ)² + noise_variance)/(1 − Σ λ²/(λ + κ)²/n). This is exact for large n
-    if the eigenfunctions act as Gaussian features, as they do in high dimension.
+    With eigenvalues λ and the target's powers P, solve $n = \sum \lambda/(\lambda + \kappa) +
+    \text{ridge}/\kappa$ for κ. Then
 
-    Args:
-        kernel: A list of eigenvalues, or a noun of `qn.kernels`.
-        target: The target's mean square in each eigenspace, as a list or `kernels.PowerLaw`. For
-            `kernels.DotProduct`, a list by degree or any JAX function of z = x·w/√d.
-        n: One number of samples, or several.
-        ridge: A number, or one for each `n`.
-        noise_variance: Of the noise added to the labels.
+    $$\text{test mse} = \frac{\sum P \kappa^2/(\lambda + \kappa)^2 + \sigma^2}
+    {1 - \sum \lambda^2/(\lambda + \kappa)^2/n}$$
 
-    Returns:
-        `test_mse` = `squared_bias` + `variance` + noise_variance, where the variance is over whole
-        training sets; `variance_from_noise`, the part of it that is owed to the label noise
-        alone; `train_error`; `effective_ridge` κ; and `exponent`, the local
-        −d ln(test_mse − noise_variance)/d ln n at a fixed ridge.
+    This is exact for large n if the eigenfunctions act as independent Gaussian features, as
+    spherical harmonics do when d grows. In a few dimensions, or at a handful of samples, check with
+    the simulation.
+
+    Parameters
+    ----------
+    kernel
+        A list of eigenvalues, or an `Eigenspaces`, `PowerLaw` or `DotProduct` of `qn.kernels`.
+    target
+        Its power in each eigenspace, which is the sum of its squared coefficients on orthonormal
+        eigenfunctions: a list or a `PowerLaw`. For a `DotProduct`, a list by degree from 0, or any
+        JAX function of z = x·w/√d.
+    n
+        One number of samples, or several.
+    ridge
+        That of scikit-learn's `KernelRidge(alpha=ridge)`, with no intercept: a number, or one for
+        each `n`. 0 is the limit of a small ridge, which diverges where n is a finite kernel's rank.
+    noise_variance
+        σ², of the noise added to the labels.
+
+    Returns
+    -------
+    xarray.Dataset
+        - `test_mse` = `squared_bias` + `variance` + σ², where the variance is over whole training
+          sets.
+        - `variance_from_noise`, the part of it that remains at fixed inputs. Texts that condition
+          on the inputs call this the variance, and all the rest the bias.
+        - `train_error`, the mean squared residual.
+        - `effective_ridge` κ: eigenvalues well above it are learnt.
+        - `exponent`, the local −d ln(`test_mse` − σ²)/d ln n at a fixed ridge.
+
+    Examples
+    --------
+    >>> laws = qn.kernels.PowerLaw(2), qn.kernels.PowerLaw(2.5)
+    >>> round(float(qn.theory.kernel_ridge(*laws, n=10**9, ridge=0).exponent), 2)
+    1.5
     """
     task = check_task(kernel, target, n, ridge, noise_variance)
     modes = all_modes(task)

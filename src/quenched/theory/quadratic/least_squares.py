@@ -49,7 +49,7 @@ def least_squares(
     learning_rate
         A number, one rate for each step, or a function of the step counted from 0.
     steps
-        A count of up to 10⁷, or the list of steps to report, which may reach 10¹².
+        A count of up to 10⁷, or the list of steps to report, rounded, which may reach 10¹².
     batch_size
         The number of samples in a step.
     n
@@ -64,7 +64,8 @@ def least_squares(
     -------
     xarray.Dataset
         Over `step`: `test_mse`, noise included. With `n` also `train_error`, the mean squared
-        residual, and for both a `_stderr`: how large the error of finite size may be.
+        residual, and for both a `_stderr`: how large the error of finite size may be. A list of
+        more than 10,000 numbers enters the record by its length and a fingerprint.
 
     Raises
     ------
