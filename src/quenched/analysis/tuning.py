@@ -43,13 +43,17 @@ def tune(
     problem
         A `Problem`, or `theory.kernel_ridge` itself.
     parameters
-        Up to three dotted paths, such as "ridge", "lasso" or "loss.delta", searched over positive
-        values. `kernel_ridge` has only "ridge".
+        Up to three dotted paths, such as "ridge", "lasso" or "loss.delta"; a keyword bound by
+        `functools.partial` counts. `kernel_ridge` has only "ridge". A problem's penalties are
+        searched from 1e-9 to 1e7·max(1, α), and its other numbers within a factor 1e5 of the given
+        value. Each is scanned by decades and then polished, so a second minimum narrower than a
+        decade can be missed.
     alpha
         For a `Problem`: one value or several, each tuned by itself.
     objective
         The name of a quantity, or a function from the result at one point to a number. For
-        `kernel_ridge`, "test_error" means `test_mse`.
+        `kernel_ridge`, "test_error" means `test_mse`. For unequal classes, try
+        `lambda result: result.class_error.mean()`.
     **arguments
         Those of `kernel_ridge`, by name. Each `n` is tuned by itself.
 
@@ -58,7 +62,7 @@ def tune(
     xarray.Dataset
         That result, holding the best values by name. If the objective keeps falling towards
         an end, the value is 0 or inf beside the limit of the result. A warning says so for inf,
-        where the weights may vanish.
+        where the weights may vanish: on balanced clusters an infinite ridge is Bayes-optimal.
 
     Examples
     --------
