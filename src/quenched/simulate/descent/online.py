@@ -50,7 +50,7 @@ def online(
     seed: int = 0,
     per_seed: bool = False,
 ) -> xr.Dataset:
-    r"""The twin of `theory.online`: real SGD at dimension d, on one new sample at a time.
+    r"""Real SGD at dimension d, on one new sample at a time.
 
     Each sample moves the weights by
     $-\eta\,(\nabla_w \ell(f(x \cdot w/\sqrt d), y) + \text{ridge}\cdot w/d)$.

@@ -45,7 +45,7 @@ def training(
     matrix_free: bool = False,
     fixed_data: bool = False,
 ) -> xr.Dataset:
-    r"""The twin of `theory.training`: train on n = alpha·d random samples, once for each seed.
+    r"""Train on n = alpha·d random samples, once for each seed.
 
     Each step hands the optimiser the gradient
     $\sum_{\text{batch}} \nabla_w \ell(f(x \cdot w/\sqrt d), y) + \text{ridge}\cdot w$,
