@@ -29,10 +29,25 @@ __all__ = [
 
 @float64
 def weak_recovery(data: Data) -> float:
-    """The α above which message passing beats a random guess in some direction.
+    r"""The α above which message passing beats a random guess in some direction.
 
-    It is 0 if E[z | y] is not zero. Otherwise 1/α is the top eigenvalue of M → E[G M G], where
-    G(y) = E[zzᵀ − I | y]; for one direction, α = 1/E[G²].
+    It is 0 if E[z | y] is not zero. Otherwise 1/α is the top eigenvalue of $M \mapsto E[G M G]$,
+    where $G(y) = E[z z^T - I \mid y]$; for one direction, $\alpha = 1/E[G^2]$.
+
+    Parameters
+    ----------
+    data
+        Any model that `theory.bayes` takes.
+
+    Returns
+    -------
+    float
+        n/d, or `inf` if no finite one is enough.
+
+    Examples
+    --------
+    >>> round(qn.thresholds.weak_recovery(qn.data.Teacher(qn.links.absolute)), 4)
+    0.5
     """
     return weak_threshold(data, "thresholds.weak_recovery")
 

@@ -41,27 +41,34 @@ def forecast(
     labels: str | None = None,
     missing: str = "fill",
 ) -> xr.Dataset:
-    """The test error of minimising Σ(y − x·w − b)² + ridge·‖w‖² on `n` rows like those of (X, y).
+    r"""The test error of ridge regression on `n` rows like those of (X, y).
 
-    That is scikit-learn's `Ridge(alpha=ridge)`, on X as it is. Two classes are fitted as ±1, and
-    more as one-hot vectors. The rows must be independent draws, in any order.
+    The fit minimises $\sum (y - x \cdot w - b)^2 + \text{ridge}\, \|w\|^2$. That is scikit-learn's
+    `Ridge(alpha=ridge)`, on X as it is. Two classes are fitted as ±1, and more as one-hot vectors.
+    The rows must be independent draws, at least 8, in any order.
 
     Parameters
     ----------
     X
-        A matrix or a DataFrame, whose text and categorical columns are encoded.
+        An array, a sparse matrix, or a DataFrame, whose text and categorical columns are encoded.
     y
-        Real numbers, or classes: text, booleans, two values, or up to 20 different integers.
+        Classes if it is text, categorical, boolean, one-hot, two values, or up to 20 different
+        integers. Otherwise real numbers, in one column or several.
     n
         One number of training rows, or several.
     ridge
         A penalty, several (which become a dimension), or "best" at each `n`.
     features
-        "rbf", "random", a table such as {"kind": "rbf", "gamma": 0.1} or
-        {"kind": "random", "width": 500, "activation": "relu"}, or a function of X.
+        What the fit is on, in place of X. With v the sum of the columns' variances:
+
+        - "rbf" or `{"kind": "rbf", "gamma": g}`: the kernel exp(−g‖x − x′‖²), by default with g =
+          1/v.
+        - "random" or `{"kind": "random", "width": 500, "activation": "relu"}`: activation((x −
+          mean)·F/√v)/√width, where F is `default_rng(seed).standard_normal((columns, width))` over
+          the columns that vary.
+        - A function of X, which must not have been fitted to `y`.
     target_error
-        An error rate for classes, else a mean squared error. It adds `n_needed`, `horizon` and
-        `target_status`, where "out_of_reach" speaks of ridge regression alone.
+        An error rate for classes, else a mean squared error, for which to find the size.
     level
         The coverage of the intervals.
     seed
@@ -71,14 +78,26 @@ def forecast(
     missing
         "fill" drops the rows without a target, and fills other cells as scikit-learn's
         `SimpleImputer(add_indicator=True)` does. "drop" drops every row that has a missing cell.
-        Both warn. "stop" raises.
+        Both warn. "stop" raises, naming all the columns.
 
     Returns
     -------
     xarray.Dataset
-        `test_mse` and, for classes, `test_error` and `class_error`, each with `_stderr`, `_lower`
-        and `_upper`; `best_ridge`; `backtest_gap`; and a `status`. Unless that is "ok" at every
-        point, there is a warning.
+        - `test_mse`, summed over classes and averaged over training sets of `n` rows; for classes
+          also `test_error`, and `class_error` for each `label`. Each has `_stderr`, `_lower` and
+          `_upper`, which leave out the luck of one training set.
+        - `ridge`, the penalty used, and `best_ridge`.
+        - `backtest_gap`, the relative error of a like forecast within the pilot.
+        - `status`. Unless it is "ok" at every point, there is a warning.
+
+        A `target_error` adds:
+
+        - `n_needed`, with `_lower` and `_upper`: the size from which on the error stays within it.
+        - `least_error`, the least forecast at any size in sight.
+        - `horizon`, roughly the largest size that the pilot sees reliably, which may be infinite,
+          and `horizon_error`, the error there.
+        - `target_status`: "reachable"; "far"; "out_of_reach" for ridge regression, with `n_needed`
+          infinite; or "beyond_pilot", with NaN.
 
     Examples
     --------

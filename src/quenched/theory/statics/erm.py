@@ -24,7 +24,8 @@ def erm(problem: Problem, alpha: Any) -> xr.Dataset:
     r"""The minimiser of $\sum \text{loss} + \frac{\text{ridge}}2\|w\|^2 + \text{lasso}\,\|w\|_1$.
 
     It is exact as d → ∞, for any convex loss. `ridge=0` is the limit of a small ridge: the
-    minimiser of least norm, if there is one.
+    minimiser of least norm, if there is one. A single point that has no answer raises; in a curve
+    it is NaN, and `status` says why.
 
     Parameters
     ----------
@@ -38,10 +39,16 @@ def erm(problem: Problem, alpha: Any) -> xr.Dataset:
     Returns
     -------
     xarray.Dataset
-        `m`, `q`, `bias`, `weight_norm2`, `susceptibility`, and the test and train errors and
-        losses. Labels ±1 add `class_error` and `support_fraction`, a lasso `nonzero_fraction`, and
-        `losses.square` with a teacher `squared_bias` and `variance`. A single point that has no
-        answer raises; in a curve it is NaN, and `status` says why.
+        - `m`, `q`, `bias` and `weight_norm2`. The overlaps are matrices for several units or
+          directions.
+        - `test_error`, `train_error`, `test_loss`, `train_loss` and `test_mse`: means per sample,
+          without the penalty, and `inf` if the noise has no such moment.
+        - `susceptibility`, the V of the fixed-point equations: its mean over the clusters, and over
+          the differences between classes. It is `inf` where the weights interpolate with no ridge.
+        - For labels ±1, `class_error`, the test error given each `label`; and `support_fraction`,
+          the share of training samples whose loss has a slope, those on a kink included.
+        - With a lasso, `nonzero_fraction`, the share of weights that are not zero.
+        - For `losses.square` with a teacher, `squared_bias` and `variance`.
 
     Examples
     --------

@@ -25,7 +25,7 @@ def gibbs(problem: Problem, alpha: Any, temperature: Any) -> xr.Dataset:
     ----------
     problem
         Any problem with one output that `erm` takes. With no penalty, the law exists only if the
-        loss confines every direction of the weights.
+        loss confines every direction of the weights; otherwise it is a `DivergenceError`.
     alpha
         n/d: a number, or a list for a curve.
     temperature
@@ -36,7 +36,7 @@ def gibbs(problem: Problem, alpha: Any, temperature: Any) -> xr.Dataset:
     xarray.Dataset
         The quantities of `erm`, without `support_fraction` and `nonzero_fraction`. `q` is the
         overlap of two draws on one training set. `weight_norm2`, the errors and the losses belong
-        to one draw.
+        to one draw, and `variance` includes the thermal part.
 
     Examples
     --------
