@@ -34,7 +34,8 @@ def test_a_docstring_has_every_argument_and_the_result(name):
     item = PUBLIC[name]
     named = re.findall(r"\w+", " ".join(section(item, "Parameters")))
     assert sorted(named) == sorted(inspect.signature(item).parameters)
-    assert isinstance(item, type) or section(item, "Returns")
+    returns_nothing = inspect.signature(item).return_annotation is None
+    assert isinstance(item, type) or returns_nothing or section(item, "Returns")
 
 
 @each_callable
