@@ -59,8 +59,8 @@ def kernel_ridge(
     Returns
     -------
     xarray.Dataset
-        - `test_mse` = `squared_bias` + `variance` + σ², where the variance is over whole training
-          sets.
+        - `test_mse` = `squared_bias` + `variance` + σ², where the squared bias is the sum in the
+          numerator above, and the variance is over whole training sets.
         - `variance_from_noise`, the part of it that remains at fixed inputs. Texts that condition
           on the inputs call this the variance, and all the rest the bias.
         - `train_error`, the mean squared residual.
