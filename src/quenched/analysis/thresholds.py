@@ -34,10 +34,15 @@ def weak_recovery(data: Data) -> float:
     It is 0 if E[z | y] is not zero. Otherwise 1/α is the top eigenvalue of $M \mapsto E[G M G]$,
     where $G(y) = E[z z^T - I \mid y]$; for one direction, $\alpha = 1/E[G^2]$.
 
+    For a general link of several directions, G comes from 16 Sobol nets that share one set of bins
+    of the label, with a jackknife for its bias and error. There is a warning if the standard error
+    exceeds 0.3%, and E‖E[z | y]‖² below about 5e-4 counts as zero.
+
     Parameters
     ----------
     data
-        Any model that `theory.bayes` takes.
+        Any model that `theory.bayes` takes. With a prior of mean zero, also any link of up to ten
+        directions, and a vector of real labels.
 
     Returns
     -------
@@ -54,10 +59,28 @@ def weak_recovery(data: Data) -> float:
 
 @float64
 def hierarchy(data: Data) -> list[Stage]:
-    """The subspaces of the teacher's directions, in the order in which they are learnt.
+    """The subspaces of the teacher's directions, in the order in which message passing learns them.
 
-    Each has a `threshold`, a `basis` of orthonormal rows, and a `kind`: "trivial" if it is learnt
-    as soon as those before it are, "easy" if from a finite α, and "hard" if at no finite α.
+    A later threshold is where the state reached in the earlier directions becomes unstable, so
+    those need not be known exactly.
+
+    Parameters
+    ----------
+    data
+        Any model that `theory.bayes` takes.
+
+    Returns
+    -------
+    list
+        Stages, each with a `threshold` in α, a `basis` of orthonormal rows, and a `kind`: "trivial"
+        if it is learnt as soon as those before it are, "easy" if from a finite α, and "hard" if at
+        none.
+
+    Examples
+    --------
+    >>> (stage,) = qn.thresholds.hierarchy(qn.data.Teacher(qn.links.absolute))
+    >>> stage.kind, round(stage.threshold, 3)
+    ('easy', 0.5)
     """
     return list(solver_of(data, "thresholds.hierarchy").stages())
 
@@ -66,14 +89,54 @@ def hierarchy(data: Data) -> list[Stage]:
 def information(data: Data) -> float:
     """The α above which the Bayes-optimal estimator recovers the teacher exactly.
 
-    With noise that forbids this, it is where the estimator jumps to its best branch.
+    With noise that forbids this, it is where the estimator jumps to its best branch: the free
+    entropies of the two branches cross there.
+
+    Parameters
+    ----------
+    data
+        Any model that `theory.bayes` takes. A link of two or three directions other than argmax
+        must be stepped, with discrete labels and a discrete prior whose values are neither very
+        close nor very rare. Exact recovery is then compared with the fixed points reached from no
+        knowledge, and from exact knowledge of some columns of W*.
+
+    Returns
+    -------
+    float
+        n/d, or `inf` if there is no such transition.
+
+    Examples
+    --------
+    >>> perceptron = qn.data.Teacher(qn.links.sign, prior=qn.priors.Rademacher())
+    >>> round(qn.thresholds.information(perceptron), 4)
+    1.2447
     """
     return information_threshold(data, "thresholds.information")
 
 
 @float64
 def algorithmic(data: Data) -> float:
-    """The α above which message passing, started from nothing, reaches that same branch."""
+    """The α above which message passing, started from nothing, reaches the branch of `information`.
+
+    The hard phase lies between the two thresholds.
+
+    Parameters
+    ----------
+    data
+        As in `information`. For a link of several directions other than argmax, the threshold is
+        bisected to 0.2%.
+
+    Returns
+    -------
+    float
+        n/d, or `inf` if there is no such transition.
+
+    Examples
+    --------
+    >>> perceptron = qn.data.Teacher(qn.links.sign, prior=qn.priors.Rademacher())
+    >>> round(qn.thresholds.algorithmic(perceptron), 4)
+    1.4926
+    """
     return algorithmic_threshold(data, "thresholds.algorithmic")
 
 
