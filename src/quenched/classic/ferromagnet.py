@@ -110,10 +110,8 @@ def simulate_curie_weiss(
     ----------
     beta, coupling, field
         As in `curie_weiss`.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
     sweeps
         The length of a run, in units of d updates.
     start

@@ -31,10 +31,8 @@ def simulate_gardner(
     ----------
     alpha, margin
         As in `gardner_volume`.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
 
     Returns
     -------
@@ -69,10 +67,8 @@ def simulate_gardner_volume(
     ----------
     alpha, margin
         As in `gardner_volume`.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
 
     Returns
     -------

@@ -39,10 +39,8 @@ def simulate_pspin(
         As in `pspin`, but at most 3, since all the couplings are held.
     temperature, steps, dt, waiting_times
         As in `pspin`.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
 
     Returns
     -------

@@ -54,10 +54,8 @@ def one_step(
     ----------
     data, activation, width_ratio, learning_rate, alpha, ridge
         As in `theory.one_step`.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
 
     Returns
     -------

@@ -53,10 +53,8 @@ def amp(
     damping
         The share of the old messages that is kept. "auto" starts at 0, rises on oscillation, and
         restarts a diverging run with more.
-    d, seeds, seed
-        The dimension, the number of independent runs, and the root of their random streams.
-    per_seed
-        Keep each run along a dimension `seed`, in place of means and standard errors.
+    d, seeds, seed, per_seed
+        As in `simulate.erm`.
     init
         "spectral" starts from the optimal spectral estimator, in place of `overlap`.
 
