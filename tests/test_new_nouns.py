@@ -13,7 +13,7 @@ import quenched as qn
 from quenched import Problem, data, links, losses, optim
 from quenched.model.batches import Independent
 from quenched.model.noise import DiscreteNoise, Noise
-from quenched.model.optim import Scheduled
+from quenched.model.optimizer import Scheduled
 from quenched.model.source import ClusterTable, Data
 
 

@@ -14,7 +14,7 @@ import xarray as xr
 from quenched import theory
 from quenched.analysis import schedule_search
 from quenched.analysis.objectives import Objective, mark_tuned, quantity, reader
-from quenched.model.optim import tabulate
+from quenched.model.optimizer import tabulate
 from quenched.numerics.precision import float64
 from quenched.support import checks
 from quenched.support.checks import Floats

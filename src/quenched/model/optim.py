@@ -4,18 +4,21 @@ The gradient is that of the sum of the losses in the batch, plus ridge·w. It is
 batch fraction. A rate or a temperature may be a function of the step, counted from 0.
 """
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import jax
 import numpy as np
 
 from quenched.model import batches as sampling
-from quenched.model.noun import Noun
+from quenched.model.optimizer import (
+    MiniBatches,
+    Plan,
+    Schedule,
+    Scheduled,
+    checked_fraction,
+    tabulate,
+)
 from quenched.numerics import transformations
-from quenched.numerics.precision import float64
 from quenched.support import checks
-from quenched.support.checks import Floats
 
 __all__ = [
     "GD",
@@ -28,140 +31,6 @@ __all__ = [
     "PersistentSGD",
     "SignSGD",
 ]
-
-Schedule = float | Callable[[Any], Any]
-
-_CONVERSIONS = {
-    "batch_size": "There is no batch_size, since n → ∞. Give the optimiser batch_fraction = "
-    "batch_size/n, where n = alpha·d; a batch's gradient is a sum, so divide PyTorch's learning "
-    "rate by batch_fraction·alpha. For a batch of a few samples use theory.least_squares.",
-    "epochs": "There is no epochs. Pass steps = epochs/batch_fraction to training, and give the "
-    'optimiser batches="reshuffled". The result has an epoch coordinate.',
-}
-
-
-def refuse_foreign_units(keywords: Iterable[str]) -> None:
-    """Give the conversion for a keyword that other libraries have."""
-    for keyword in keywords:
-        if keyword in _CONVERSIONS:
-            raise TypeError(_CONVERSIONS[keyword])
-
-
-class Plan(NamedTuple):
-    """An optimiser's schedules, with one value for each step."""
-
-    rate: Floats
-    heat: Floats
-    """The standard deviation of the noise that is added to each weight after the update."""
-
-
-class Optimizer(Noun):
-    """A kind of optimiser gives `sampling`, `plan`, `init` and `update`.
-
-    Weights are a (learner, weight) array of NumPy or JAX, and learners never interact.
-    """
-
-    linear: ClassVar[bool] = False
-    """Whether `update` is linear in the gradient, the weights and a state shaped like them."""
-    has_rate: ClassVar[bool] = True
-    """False if the rates of `plan` only count the steps."""
-
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        refuse_foreign_units(keywords)
-        return super().__new__(cls)
-
-    def sampling(self) -> sampling.Batches:
-        raise self.refusal("which samples its steps use")
-
-    def plan(self, steps: int) -> Plan:
-        raise self.refusal("what its learning rates are")
-
-    def init(self, weights: Any) -> Any:
-        """The first state: any pytree."""
-        return ()
-
-    def update(self, weights: Any, gradient: Any, state: Any, step: Any, rate: Any) -> Any:
-        """The new weights and the new state."""
-        raise self.refusal("how it updates the weights")
-
-    def require_elementwise(self) -> None:
-        """Raise unless each weight's update depends on that weight alone."""
-        transformations.require_elementwise(repr(self), self.init, self.update)
-
-    @property
-    def gain(self) -> float:
-        """How far a steady unit gradient moves a weight in a step of rate 1, once it settles."""
-        return 1.0
-
-
-class Scheduled(Optimizer):
-    """An optimiser with a learning rate."""
-
-    learning_rate: Schedule
-    _numbers: ClassVar[tuple[str, ...]] = (
-        *("learning_rate", "batch_fraction", "persistence", "temperature", "momentum"),
-        *("b1", "b2", "eps", "weight_decay"),
-    )
-
-    def __post_init__(self) -> None:
-        if not callable(self.learning_rate):
-            self._check("learning_rate", above=0)
-        self.sampling().check(np.zeros(0) if callable(self.learning_rate) else self.plan(1).rate)
-
-    def _check(self, name: str, **bounds: Any) -> None:
-        self._set(**{name: checks.number(name, getattr(self, name), **bounds)})
-
-    def plan(self, steps: int) -> Plan:
-        rate = tabulate("learning_rate", self.learning_rate, np.arange(steps))
-        return Plan(rate, 0 * rate)
-
-
-@float64
-def tabulate(name: str, schedule: Schedule, clock: np.ndarray) -> Floats:
-    """A number, or a function of the clock, as one checked value for each tick."""
-    if not callable(schedule) or not len(clock):
-        return np.full(len(clock), 0.0 if callable(schedule) else schedule)
-    try:
-        values = np.asarray(jax.vmap(schedule)(clock))
-    except Exception:
-        # Plain Python, with if or math, is welcome in a schedule.
-        values = np.asarray([schedule(tick) for tick in clock.tolist()])
-    hint = "Every value of the schedule must be so."
-    return checks.array(name, values, at_least=0, hint=hint)
-
-
-class _MiniBatches(Optimizer):
-    _static: ClassVar[tuple[str, ...]] = ("batches",)
-    if TYPE_CHECKING:
-
-        @property
-        def batch_fraction(self) -> float: ...
-
-        @property
-        def batches(self) -> str: ...
-
-    def _check_batches(self) -> None:
-        fraction = _checked_fraction(self.batch_fraction)
-        self._set(batch_fraction=fraction)
-        checks.choice("batches", self.batches, ["independent", "reshuffled", "cyclic"])
-        parts = round(1 / fraction)
-        if self.batches != "independent" and abs(parts * fraction - 1) > 1e-6:
-            raise ValueError(
-                f"batches={self.batches!r} needs a whole number of batches in an epoch, and "
-                f"1/batch_fraction is {1 / fraction:.4g}. Use batch_fraction=1/{parts}."
-            )
-
-    def sampling(self) -> sampling.Batches:
-        if self.batch_fraction == 1:
-            return sampling.Batches()
-        if self.batches == "independent":
-            return sampling.Independent(self.batch_fraction)
-        return sampling.Epochs(1 / round(1 / self.batch_fraction), self.batches == "reshuffled")
-
-
-def _checked_fraction(fraction: Any) -> float:
-    hint = "It is the share of the samples in a batch: divide a batch size by n."
-    return checks.number("batch_fraction", fraction, above=0, at_most=1, hint=hint)
 
 
 class HeavyBall(Scheduled):
@@ -234,7 +103,7 @@ class GD(_MayLookAhead):
     nesterov: bool = False
 
 
-class SGD(_MiniBatches, _MayLookAhead):
+class SGD(MiniBatches, _MayLookAhead):
     """`GD` on a share of the samples at each step.
 
     Parameters
@@ -287,7 +156,7 @@ class PersistentSGD(HeavyBall):
     momentum: float = 0.0
 
     def __post_init__(self) -> None:
-        self._set(batch_fraction=_checked_fraction(self.batch_fraction))
+        self._set(batch_fraction=checked_fraction(self.batch_fraction))
         self._check("persistence", above=0)
         super().__post_init__()
 
@@ -364,7 +233,7 @@ class OnePass(HeavyBall):
         return sampling.Single()
 
 
-class Adam(_MiniBatches, Scheduled):
+class Adam(MiniBatches, Scheduled):
     r"""$w \leftarrow w - \eta\,(\hat m/(\sqrt{\hat v} + \epsilon) + \lambda w)$, as `optax.adamw`.
 
     m̂ and v̂ are the bias-corrected moving means of the gradient and of its square. Adam sees the
@@ -414,7 +283,7 @@ class Adam(_MiniBatches, Scheduled):
         return (1 - rate * self.weight_decay) * weights - move, (mean, square)
 
 
-class SignSGD(_MiniBatches, Scheduled):
+class SignSGD(MiniBatches, Scheduled):
     r"""$w \leftarrow w - \eta\,\mathrm{sign}(g)$, weight by weight.
 
     Parameters
@@ -440,7 +309,7 @@ class SignSGD(_MiniBatches, Scheduled):
         return weights - rate * gradient.__array_namespace__().sign(gradient), state
 
 
-class Optax(_MiniBatches):
+class Optax(MiniBatches):
     """Any Optax transformation, applied to all the parameters as one vector.
 
     The theory refuses one that couples weights, such as clipping by the global norm. The learning

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quenched.model.kernels import DotProduct
-from quenched.model.optim import tabulate
+from quenched.model.optimizer import tabulate
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.tasks.kernel_task import MAX_SAMPLES, Task, check_task

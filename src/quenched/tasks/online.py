@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from quenched.model.noun import require_single_numbers
-from quenched.model.optim import Optimizer, Schedule, tabulate
+from quenched.model.optimizer import Optimizer, Schedule, tabulate
 from quenched.model.problem import Init, Problem
 from quenched.numerics.compilation import in_chunks
 from quenched.support import checks

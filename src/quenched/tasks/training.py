@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from quenched.model.batches import Batches
 from quenched.model.noun import require_single_numbers
-from quenched.model.optim import Optimizer, Plan, refuse_foreign_units
+from quenched.model.optimizer import Optimizer, Plan, refuse_foreign_units
 from quenched.model.problem import Problem
 from quenched.numerics.functions import name_of
 from quenched.support import checks

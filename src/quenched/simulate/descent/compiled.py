@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from quenched.model.optim import Optimizer
+from quenched.model.optimizer import Optimizer
 from quenched.model.problem import Problem
 from quenched.numerics.compilation import bound, padded, padded_size
 from quenched.numerics.functions import is_built_in

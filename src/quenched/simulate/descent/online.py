@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from quenched.model.optim import Scheduled
+from quenched.model.optimizer import Scheduled
 from quenched.model.problem import Init, Problem
 from quenched.numerics.compilation import Kernel
 from quenched.numerics.precision import float64

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from quenched.model.optim import Optimizer
+from quenched.model.optimizer import Optimizer
 from quenched.model.problem import Problem
 from quenched.support.checks import Floats
 

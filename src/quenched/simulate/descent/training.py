@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from quenched.model.optim import Optimizer
+from quenched.model.optimizer import Optimizer
 from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
 from quenched.results.dataset import stack, summarise, with_record

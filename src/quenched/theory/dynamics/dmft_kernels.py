@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from quenched.model.optim import Plan
+from quenched.model.optimizer import Plan
 from quenched.numerics.compilation import padded
 from quenched.support.checks import Floats
 from quenched.theory.dynamics import adjoint

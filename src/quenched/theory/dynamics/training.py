@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from quenched.model.optim import Optimizer
+from quenched.model.optimizer import Optimizer
 from quenched.model.problem import Init, Problem
 from quenched.numerics.precision import float64
 from quenched.probes.symmetry import frozen_overlaps

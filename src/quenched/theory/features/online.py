@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from quenched.averages.test_metrics import population_metrics
-from quenched.model.optim import Scheduled
+from quenched.model.optimizer import Scheduled
 from quenched.model.problem import Init, Problem
 from quenched.numerics.lattice import SIZES
 from quenched.numerics.precision import float64

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyfit, polyval
 
-from quenched.model.optim import Scheduled
+from quenched.model.optimizer import Scheduled
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.tasks.online import rates_at
