@@ -87,6 +87,12 @@ def test_long_noisy_least_squares(alpha, optimizer, steps, options):
         assert float(exact.test_error[-1]) - 0.1 == pytest.approx(0.94580, abs=1e-5)
 
 
+def test_rounding_does_not_pile_up_over_a_long_run_of_large_steps():
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    theory = qn.theory.training(problem, optim.SGD(0.78, 0.5), 0.92, 600, tolerance=0.1)
+    assert_agree(theory, linear_descent(0.92, 0, 0.78, 1, 600, fraction=0.5), ["m", "q"])
+
+
 def test_too_coarse_a_history_is_detected_and_refined():
     problem = qn.Problem(data.Teacher(links.linear), losses.square)
     theory = qn.theory.training(problem, optim.SGD(0.1, 0.8, 0.95), 1.5, 150, tolerance=2e-4)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.numerics.matrices import square_root
+from quenched.numerics.matrices import on_eigenvalues, square_root
 from quenched.support.checks import Floats
 
 TINY = 1e-56
 _JITTER = 0.03
+_MOST_SKEW = 2e-5
 _WELL_APART = 0.25
 """One pass of Gram–Schmidt will do if it leaves this share of a squared norm."""
 
@@ -273,7 +274,17 @@ class Particles(Frame):
         turn = super().tidy([*live, self.spare], turn_wanted=True)
         self._rows[:, : self.used] = self._combine(turn[:, 0].mT)
         self._to_axes[:] = np.eye(self.capacity)
+        self._keep_orthonormal()
         return turn
+
+    def _keep_orthonormal(self) -> None:
+        """A new axis inherits the rounding of the old ones, which can compound over a long run."""
+        used = self.used
+        probe = np.tile(np.cos(np.arange(used) ** 2), (self.scrambles, 1, 1))
+        if np.abs(self._along_axes(self._combine(probe)) - probe).max() > _MOST_SKEW:
+            rows = self._rows[:, :used]
+            gram = self.total(rows @ rows.mT)
+            self._to_axes[:, :used, :used] = on_eigenvalues(lambda v: v**-0.5, gram)
 
     def _append(self, scaled: Any, old: Floats, whitener: Floats) -> None:
         """Make axes of whitener @ (scaled less its part `old` along the axes so far)."""
