@@ -49,7 +49,7 @@ class Noun:
         """The error for a question that this noun cannot answer."""
         return UnsupportedError(
             f"This calculation needs to know {what}, and {type(self).__name__} does not say so. "
-            "The manual's table of what works with what lists the verbs that take it."
+            "The manual's table of what works with what lists the calls that take it."
         )
 
     def _signatures(self) -> dict[str, Shapes]:
