@@ -12,6 +12,7 @@ import numpy as np
 
 from quenched.model import data, kernels, links, losses, networks, noise, optim, priors
 from quenched.model.noun import Noun, arguments_of
+from quenched.model.optimizer import refuse_foreign_units
 from quenched.model.problem import Init, Problem
 from quenched.numerics import transformations
 from quenched.numerics.functions import Shapes, name_of, parameters_of, stage
@@ -122,7 +123,7 @@ def build_arguments(
     for key in keys:
         if key not in parameters:
             if "learning_rate" in parameters or "optimizer" in parameters:
-                optim.refuse_foreign_units([key])
+                refuse_foreign_units([key])
             raise ValueError(f"Unknown key '{prefix}{key}'. {checks.suggestion(key, parameters)}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in keys:
