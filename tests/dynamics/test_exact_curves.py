@@ -93,6 +93,13 @@ def test_rounding_does_not_pile_up_over_a_long_run_of_large_steps():
     assert_agree(theory, linear_descent(0.92, 0, 0.78, 1, 600, fraction=0.5), ["m", "q"])
 
 
+def test_a_ringing_run_cannot_hide_what_it_forgets_at_a_loose_tolerance():
+    problem = qn.Problem(data.Teacher(links.linear, noise=qn.noise.Gaussian(0.5)), losses.square)
+    theory = qn.theory.training(problem, optim.GD(0.5, 0.95), 2.17, 104, tolerance=5e-3)
+    exact = linear_descent(2.17, 0, 0.5, 1, 104, 0.95, 0.5)
+    assert_agree(theory, exact, exact.data_vars, sigmas=5)
+
+
 def test_too_coarse_a_history_is_detected_and_refined():
     problem = qn.Problem(data.Teacher(links.linear), losses.square)
     theory = qn.theory.training(problem, optim.SGD(0.1, 0.8, 0.95), 1.5, 150, tolerance=2e-4)

@@ -27,8 +27,6 @@ SMOOTH = ("m", "q", "train_loss", "distance")
 _ROUNDING = 1e-6
 _ERROR_PER_NEGLECT = 0.04
 """No exact curve has been off by more, per unit of the largest relative amplitude neglected."""
-_ERROR_PER_SHARE = 3e-3
-"""What ringing runs are off by, per unit of the share of a squared norm that was forgotten."""
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
 
@@ -168,15 +166,17 @@ class Estimate:
         by more than this one, so the change counts as two standard errors. So does the bound.
         """
         scale = np.maximum.accumulate(abs(self.values.mean[name]))
+        bound = (self._bound * scale.T).T
         if not self._changes.count:
-            return np.asarray((self._bound * scale.T).T / 2)
-        # Both levels may skip the same small vector. And in a run with no other noise, forgetting
-        # hides behind the noise that it makes.
-        resolution = detail_at(self.effort.level, self.process).resolution
-        unseen = np.minimum(self._bound, _ERROR_PER_NEGLECT * resolution)
-        unseen = unseen + self.process.noiseless * _ERROR_PER_SHARE * self._neglected
-        change = np.maximum.accumulate(self._changes.beyond_noise(name)) / 2
-        return np.asarray(np.maximum(change, (unseen * scale.T).T))
+            return np.asarray(bound / 2)
+        change = np.maximum.accumulate(self._changes.beyond_noise(name))
+        if self.process.noiseless:
+            # Forgetting makes noise of its own, behind which a ringing run can hide its bias.
+            seen = np.maximum.accumulate(abs(self._changes.mean[name]))
+            change = np.maximum(change, np.minimum(seen, bound))
+        # Both levels may skip the same small vector.
+        skipped = _ERROR_PER_NEGLECT * detail_at(self.effort.level, self.process).resolution * scale
+        return np.asarray(np.maximum(change / 2, np.minimum(bound, skipped)))
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
