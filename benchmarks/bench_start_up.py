@@ -23,7 +23,8 @@ FIRST_CALLS = {
 }
 LONG_CALLS = {
     "theory.training": f"qn.theory.training({PROBLEM}, qn.optim.SGD(0.2, 0.3), 2, 50_000)",
-    "simulate.training": f"qn.simulate.training({PROBLEM}, qn.optim.GD(0.2), 2, 50_000, d=1000)",
+    "simulate.training": f"qn.simulate.training({PROBLEM}, qn.optim.GD(0.2), 2, 50_000, "
+    "d=1000, seeds=2)",
     "theory.bayes": "qn.theory.bayes(qn.data.Teacher(qn.links.absolute), "
     "[{0} + 0.001 * k for k in range(3000)])",
 }

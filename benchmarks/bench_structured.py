@@ -21,7 +21,11 @@ def main():
     unit = released_seconds(README_CURVE)
     report("the unit", unit, "s")
     cases = {
-        "three eigenvalues": (on(qn.data.Spectrum([0.25, 1, 2.5], [0.4, 0.4, 0.2])), SGD, 2),
+        "three eigenvalues": (
+            on(qn.data.Spectrum([0.25, 1, 2.5], [0.4, 0.4, 0.2], [0.2, 0.3, 0.5])),
+            SGD,
+            2,
+        ),
         "a power law of 1,000": (on(qn.data.Spectrum.power_law(1.5, 0.5, 1000)), SGD, 5),
         "Adam": (ISOTROPIC, qn.optim.Adam(0.02, batch_fraction=0.3), 4),
     }

@@ -1,5 +1,6 @@
 """Machine code for a kernel: loaded from disk if any process has made it, and else compiled."""
 
+import atexit
 import contextlib
 import functools
 import hashlib
@@ -55,7 +56,11 @@ def executable(
         future.set_result(compiled)
 
     # The compiler ignores Ctrl-C, so it gets a thread that nobody has to wait for.
-    threading.Thread(target=finish, daemon=True).start()
+    compiler = threading.Thread(target=finish, daemon=True)
+    compiler.start()
+    # Python aborts if the compiler returns while it shuts down, so give that a moment first.
+    atexit.register(compiler.join, 1.5)
+    future.add_done_callback(lambda _: atexit.unregister(compiler.join))
     return future
 
 
