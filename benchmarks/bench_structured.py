@@ -11,6 +11,8 @@ from benchmarks.timing import README_CURVE, released_seconds, report, seconds
 
 ISOTROPIC = qn.Problem(qn.data.Teacher(qn.links.sign), qn.losses.logistic, ridge=0.1)
 SGD, START = qn.optim.SGD(0.2, 0.3), qn.Init(0.01)
+SLOW_SGD = qn.optim.SGD(0.01, 0.3)
+"""Stable on the power law, whose largest eigenvalue is about 400."""
 
 
 def on(spectrum):
@@ -26,7 +28,7 @@ def main():
             SGD,
             2,
         ),
-        "a power law of 1,000": (on(qn.data.Spectrum.power_law(1.5, 0.5, 1000)), SGD, 5),
+        "a power law of 1,000": (on(qn.data.Spectrum.power_law(1.5, 0.5, 1000)), SLOW_SGD, 5),
         "Adam": (ISOTROPIC, qn.optim.Adam(0.02, batch_fraction=0.3), 4),
     }
     for name, (problem, optimizer, target) in cases.items():

@@ -171,8 +171,10 @@ class Estimate:
             return np.asarray(bound / 2)
         change = np.maximum.accumulate(self._changes.beyond_noise(name))
         if self.process.noiseless:
-            # Forgetting makes noise of its own, behind which a ringing run can hide its bias.
-            seen = np.maximum.accumulate(abs(self._changes.mean[name]))
+            # A ringing run's forgetting makes noise that hides it, so allow only for this level's.
+            share = 2 * self.values.count / self._changes.count
+            noise = np.maximum.accumulate(self.values.stderr(name)) * share**0.5
+            seen = np.maximum.accumulate(abs(self._changes.mean[name]) - 2 * noise)
             change = np.maximum(change, np.minimum(seen, bound))
         # Both levels may skip the same small vector.
         skipped = _ERROR_PER_NEGLECT * detail_at(self.effort.level, self.process).resolution * scale
