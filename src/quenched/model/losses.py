@@ -70,9 +70,9 @@ def _softplus(x: Array) -> Array:
         return jnp.maximum(x, 0) + jnp.log1p(small)
     # ln(1 + s) = 2 artanh(s/(2 + s)). In float32 its series is exact, and faster than XLA's log1p.
     ratio = small / (2 + small)
-    series = functools.reduce(
-        lambda total, k: total * ratio**2 + 2 / k, range(13, 0, -2), 0 * ratio
-    )
+    series: Array | float = 2 / 13
+    for power in range(11, 0, -2):
+        series = series * ratio**2 + 2 / power
     return jnp.maximum(x, 0) + ratio * series
 
 

@@ -43,6 +43,11 @@ class Kernel:
         self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        code, leaves = self.code_for(*arguments, **keywords)
+        return code(*leaves)
+
+    def code_for(self, *arguments: Any, **keywords: Any) -> tuple[Function, list[Any]]:
+        """The function of the arguments' leaves that serves this call, and those leaves."""
         given = list(arguments)
         for place, name in self._static:
             if place < len(given):
@@ -51,11 +56,11 @@ class Kernel:
                 keywords[name] = _Static(keywords[name])
         leaves, structure = jax.tree.flatten((given, keywords))
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return self._call(structure, *leaves)
+            return functools.partial(self._call, structure), leaves
         settings = tuple(str(getattr(jax.config, name)) for name in _SETTINGS)
         with self._lock:
             future = self._compile(structure, tuple(map(jax.typeof, leaves)), settings)
-        return result_of(future)(*leaves)
+        return result_of(future), leaves
 
     def _start(self, structure: Any, types: tuple[Any, ...], settings: tuple[str, ...]) -> Any:
         function = functools.partial(self._call, structure)
@@ -88,10 +93,19 @@ def loop_kernel(function: Function, static: tuple[str, ...] = ()) -> Kernel:
 def bound(function: Function, tree: Any, *static: Any) -> Function:
     """`function(tree, *static, …)`, compiled for a loop that calls it with many small arrays.
 
-    The tree is flattened and sent once, which at every call would cost more than the rest.
+    Sending the tree and finding the code at every call would cost more than the rest.
     """
     leaves, structure = jax.tree.flatten(tree)
-    return functools.partial(_call_flat, (function, structure, static), jax.device_put(leaves))
+    leaves, codes = jax.device_put(leaves), {}
+
+    def call(*arrays: Any) -> Any:
+        flat, layout = jax.tree.flatten(arrays)
+        key = layout, *[(type(x), np.shape(x), getattr(x, "dtype", None)) for x in flat]
+        if key not in codes:
+            codes[key] = _call_flat.code_for((function, structure, static), leaves, *arrays)[0]
+        return codes[key](*leaves, *flat)
+
+    return call
 
 
 @functools.partial(loop_kernel, static=("fixed",))

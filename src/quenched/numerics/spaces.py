@@ -197,10 +197,13 @@ class Particles(Frame):
 
     def gram(self, values: Any) -> Floats:
         """`dots(values, values)` in double precision."""
-        return self._gram(values * self._root)
+        return self.scaled_gram(values * self._root)
 
     def values(self, coordinates: Floats) -> Any:
-        return self._combine(coordinates[..., : self.used]) / self._root
+        return self.scaled(coordinates) / self._root
+
+    def scaled(self, coordinates: Floats) -> Any:
+        return self._combine(coordinates[..., : self.used])
 
     def fresh(self, count: int, roots: Floats | None = None) -> Floats:
         if (missing := count - self.spare.shape[1]) > 0:
@@ -209,70 +212,77 @@ class Particles(Frame):
         return vectors.copy()
 
     def draw_ahead(self, count: int) -> None:
-        noise, used = self._normals(count) * self._root, self.used
-        old = self._along_axes(noise)
-        lower = np.linalg.cholesky(self.total(noise @ noise.mT) - old @ old.mT)
-        self._append(noise, old, np.linalg.inv(lower))
+        used = self.used
+        np.multiply(self._normals(count), self._root, out=self._rows[:, used : used + count])
+        old, gram = self._measure_new_rows(count)
+        self._append(old, np.linalg.inv(np.linalg.cholesky(gram)))
         new = np.tile(np.eye(count, self.size, used), (self.scrambles, 1, 1))
         self.spare = np.concatenate([self.spare, new], axis=1)
 
-    def absorb(
-        self, values: Any, resolution: Any, scatter: Any = None, variance: Any = 0.0
-    ) -> Floats:
-        """The coordinates of `values`. What is new in them gets axes, unless below `resolution`.
+    def absorb(self, values: Any, resolution: Any) -> Floats:
+        """The coordinates of `values`. What is new in them gets axes, unless below `resolution`."""
+        return self.absorb_scaled(values * self._root, resolution)
 
-        `scatter` is a further part that is known to be independent of all the past, with the Gram
-        matrix `variance`. The coordinates use those facts, and not their estimates.
+    def absorb_scaled(
+        self, scaled: Any, resolution: Any, expected: Any = None, variance: Any = 0.0
+    ) -> Floats:
+        """`absorb` for scaled values.
+
+        They may be known to be `expected` plus a part that is independent of all the past, with the
+        Gram matrix `variance`. The coordinates use those facts, and not their estimates.
         """
-        count, used, resolution = values.shape[1], self.used, np.maximum(resolution, 2e-5)
-        both = values if scatter is None else np.concatenate([values, scatter], axis=1)
-        both = both * self._root
-        along = self._along_axes(both)
-        old, whole = along[:, :count], both[:, :count]
-        known = gram = self._gram(whole) - old @ old.mT
-        if scatter is not None:
-            along, whole = old + along[:, count:], whole + both[:, count:]
-            gram = self._gram(whole) - along @ along.mT
+        count, used, random = scaled.shape[1], self.used, expected is not None
+        self._rows[:, used : used + count] = scaled
+        if random:
+            self._rows[:, used + count : used + 2 * count] = expected
+        along, grams = self._measure_new_rows(count * (1 + random))
+        along, old = along[:, :count], along[:, -count:]
+        gram, known = grams[:, :count, :count], grams[:, -count:, -count:]
         sizes = gram.diagonal(0, 1, 2) + np.vecdot(along, along)
         parts = split(gram, np.maximum(_WELL_APART * sizes, 1e-24), everywhere=True)
         if parts and len(parts.rows) == count:
-            self._append(whole, along, parts.whitener)
+            self._append(along, parts.whitener)
         else:
-            missed, parts = self._absorb_closely(whole, along, resolution)
-            if scatter is None:
-                old = old + missed
+            missed, parts = self._absorb_closely(scaled, along, np.maximum(resolution, 2e-5))
+            if random:
+                known = self.scaled_gram(expected - self._combine(old))
             else:
-                known = self._gram(both[:, :count] - self._combine(old))
+                old = old + missed
         coordinates = np.zeros((self.scrambles, count, self.size))
         coordinates[..., :used] = old
-        lower = parts.lower if scatter is None else _with_gram(parts, known + variance)
+        lower = _with_gram(parts, known + variance) if random else parts.lower
         coordinates[..., used : self.used] = lower
         return np.asarray(coordinates - coordinates @ self.spare.mT @ self.spare)
 
     def _absorb_closely(self, scaled: Any, old: Floats, resolution: Any) -> tuple[Any, Split]:
         """Subtract the old axes twice, since what rounding left of them would pile up."""
         rest = scaled - self._combine(old)
-        gram = self._gram(rest)
+        gram = self.scaled_gram(rest)
         floor = floor_of(gram, old, resolution)
         while (parts := split(gram, floor)) is None:
             noise = self._normals(rest.shape[1]) * self._root
             rest += self.spread(jitter_of(floor)) * (noise - self._combine(self._along_axes(noise)))
-            gram = self._gram(rest)
+            gram = self.scaled_gram(rest)
         whole = np.concatenate([old, parts.lower], axis=2)
         self.neglected = np.maximum(self.neglected, share_of(left_out(gram, parts), whole))
         if not parts.rows:
             return 0.0, parts
-        rough = times(self.spread(parts.whitener), rest)
-        missed = self._along_axes(rough)
-        lower = np.linalg.cholesky(self._gram(rough) - missed @ missed.mT)
+        count = len(parts.rows)
+        self._rows[:, self.used : self.used + count] = times(self.spread(parts.whitener), rest)
+        missed, gram = self._measure_new_rows(count)
+        lower = np.linalg.cholesky(gram)
         whitener = np.linalg.inv(lower)
-        self._append(rough, missed, whitener)
+        self._append(missed, whitener)
         refined = Split(parts.lower @ lower, whitener @ parts.whitener, parts.rows)
         return parts.lower @ missed, refined
 
     def tidy(self, live: Sequence[Floats], turn_wanted: bool = False) -> Any:
         turn = super().tidy([*live, self.spare], turn_wanted=True)
-        self._rows[:, : self.used] = self._combine(turn[:, 0].mT)
+        before = turn.shape[2]
+        mixing = self.spread(turn[:, 0].mT @ self._to_axes[:, :before, :before])
+        for rows, own in zip(self._rows, mixing, strict=True):
+            # Tile by tile, the product stays in the processor's cache.
+            rows[: self.used] = own @ rows[:before]
         self._to_axes[:] = np.eye(self.capacity)
         self._keep_orthonormal()
         return turn
@@ -286,10 +296,17 @@ class Particles(Frame):
             gram = self.total(rows @ rows.mT)
             self._to_axes[:, :used, :used] = on_eigenvalues(lambda v: v**-0.5, gram)
 
-    def _append(self, scaled: Any, old: Floats, whitener: Floats) -> None:
-        """Make axes of whitener @ (scaled less its part `old` along the axes so far)."""
-        known, new = np.s_[: self.used], np.s_[self.used : self.used + scaled.shape[1]]
-        self._rows[:, new], self._to_axes[:, new, new] = scaled, whitener
+    def _measure_new_rows(self, count: int) -> tuple[Floats, Floats]:
+        """For the next `count` rows: their coordinates, and the Gram matrix of what those miss."""
+        used, rows = self.used, self._rows[:, : self.used + count]
+        products = self.total(rows[:, used:] @ rows.mT)
+        old = products[..., :used] @ self._to_axes[:, :used, :used].mT
+        return old, products[..., used:] - old @ old.mT
+
+    def _append(self, old: Floats, whitener: Floats) -> None:
+        """Make axes of whitener @ (the next rows, less their part `old` along the axes so far)."""
+        known, new = np.s_[: self.used], np.s_[self.used : self.used + old.shape[1]]
+        self._to_axes[:, new, new] = whitener
         self._to_axes[:, new, known] = times(-whitener, old @ self._to_axes[:, known, known])
         self.used = new.stop
 
@@ -301,7 +318,7 @@ class Particles(Frame):
         known = np.s_[: coordinates.shape[2]]
         return self.spread(coordinates @ self._to_axes[:, known, known]) @ self._rows[:, known]
 
-    def _gram(self, scaled: Any) -> Floats:
+    def scaled_gram(self, scaled: Any) -> Floats:
         if scaled.shape[1] == 1:
             squares = self.total(np.vecdot(scaled, scaled))[..., None]
             # One row has nothing to cancel against, so float32 will do unless it underflows.

@@ -44,13 +44,12 @@ def kernels_of(
     log, curvatures = [], []
     for index, step in enumerate(scrambles.run()):
         pull = step.pull
-        actual = pull.slopes if pull.scatter is None else pull.slopes + pull.scatter
         squares = np.vecdot(scrambles.slopes, scrambles.slopes).mean(axis=1)
         mean = (
             space.dots(pull.curvatures, np.ones_like(space.weights))[:, 0, 0] if by_adjoint else 0
         )
         log.append(
-            (recorded(actual, size), squares, scrambles.norms.mean(axis=1), mean + 0 * squares)
+            (recorded(pull.slopes, size), squares, scrambles.norms.mean(axis=1), mean + 0 * squares)
         )
         if by_adjoint and index >= first:
             # A sample that is never seen again acts only through the mean curvature.
@@ -83,11 +82,10 @@ def kernels_of(
 
 
 def _products(slopes: np.ndarray, weights: np.ndarray, waiting: np.ndarray) -> Floats:
-    """The mean over particles and units of slope(step)·slope(waiting step)."""
-    weights = weights / (weights.sum(axis=2, keepdims=True) * slopes.shape[2])
-    flat = (*slopes.shape[:2], -1)
-    weighted = (slopes * weights[:, None]).reshape(flat)[:, waiting]
-    return np.asarray(slopes.reshape(flat) @ weighted.mT, float)
+    """The mean over particles and units of slope(step)·slope(waiting step), from scaled slopes."""
+    flat = slopes.reshape(*slopes.shape[:2], -1)
+    total = weights.sum(axis=2, keepdims=True) * slopes.shape[2]
+    return np.asarray(flat @ flat[:, waiting].mT / total, float)
 
 
 def _over(values: Floats, rates: Floats) -> Floats:

@@ -28,43 +28,47 @@ class Draws:
         rngs, self._for_normals, self._for_uniforms = zip(*streams, strict=True)
         sizes = [causes, 2 * rows, lasting, max(_NET_NORMALS - 2 * rows, 2 * rows)]
         nets = [sobol_integers(rng, sum(sizes), TILE * tiling.tiles) for rng in rngs]
-        parts, self._sources = np.split(np.hstack(nets), np.cumsum(sizes)[:-1]), tiling.sources
+        self._tiling, ends = tiling, np.cumsum(sizes)
         self.causes: list[Floats] = [
             (net[:causes, : TILE * part] + 0.5) * 2.0**-32 for part in tiling.parts for net in nets
         ]
         """(cause, particle) uniforms for each scramble."""
-        self._normal_bits = (np.concatenate([parts[1], parts[3]]) >> 16).astype(np.uint16)
-        self._uniform_bits = parts[2]
-        self.leading = np.zeros((len(self._sources), 0, TILE), np.float32)
+        for_normals = np.r_[ends[0] : ends[1], ends[2] : ends[3]]
+        self._normal_bits = [(net[for_normals] >> 16).astype(np.uint16) for net in nets]
+        self._uniform_bits = [net[ends[1] : ends[2]].copy() for net in nets]
+        self.leading = np.zeros((sum(tiling.sizes), 0, TILE), np.float32)
         """Normals of the caller's own, which are handed out first."""
 
     def normals(self, count: int) -> np.ndarray:
         own, self.leading = self.leading[:, :count], self.leading[:, count:]
-        bits, self._normal_bits = _take(self._normal_bits, count - own.shape[1], self._for_normals)
-        return np.concatenate([own, _quantiles().take(tiled(bits))[self._sources]], axis=1)
+        bits = self._take(self._normal_bits, count - own.shape[1], self._for_normals)
+        drawn = _quantiles().take(bits, mode="wrap").swapaxes(0, 1)
+        return np.concatenate([own, drawn], axis=1) if own.size else drawn
 
     def uniforms(self, count: int) -> np.ndarray:
-        bits, self._uniform_bits = _take(self._uniform_bits, count, self._for_uniforms)
+        bits = self._take(self._uniform_bits, count, self._for_uniforms)
         # 23 random bits under the exponent of 1 make a number between 1 and 2.
-        above_one = tiled((bits >> 9 | 0x3F800000).view(np.float32))
-        return np.asarray(above_one - np.float32(1 - 2.0**-24)).take(self._sources, axis=0)
+        above_one = (bits >> 9 | 0x3F800000).view(np.float32)
+        return np.asarray(above_one - np.float32(1 - 2.0**-24)).swapaxes(0, 1)
+
+    def _take(
+        self, nets: list[np.ndarray], count: int, rngs: Sequence[np.random.Generator]
+    ) -> np.ndarray:
+        """(vector, tile, particle) random bits, which are taken out of the nets while they last."""
+        left, particles = nets[0].shape
+        shape, kind = (max(count - left, 0), particles * nets[0].itemsize // 8), nets[0].dtype
+        drawn = [rng.bit_generator.random_raw(shape).view(kind) for rng in rngs]
+        if left:
+            drawn = [np.vstack([net[:count], more]) for net, more in zip(nets, drawn, strict=True)]
+            nets[:] = [net[count:] for net in nets]
+        parts = [bits[:, : TILE * part] for part in self._tiling.parts for bits in drawn]
+        return np.concatenate(parts, axis=1).reshape(count, sum(self._tiling.sizes), TILE)
 
 
 def tiled(values: np.ndarray) -> np.ndarray:
     """From (…, particle) over all scrambles to (tile, …, particle)."""
     tiles = values.reshape(*values.shape[:-1], values.shape[-1] // TILE, TILE)
     return np.ascontiguousarray(tiles.swapaxes(0, -2))
-
-
-def _take(
-    net: np.ndarray, count: int, rngs: Sequence[np.random.Generator]
-) -> tuple[np.ndarray, np.ndarray]:
-    """`count` rows of random bits, from the net while it lasts, and what is left of the net."""
-    missing = max(count - len(net), 0)
-    each = net.shape[1] // len(rngs)
-    words = [rng.bit_generator.random_raw((missing, each * net.itemsize // 8)) for rng in rngs]
-    more = np.concatenate(words, axis=1).view(net.dtype)
-    return np.concatenate([net[:count], more]) if len(net) else more, net[count:]
 
 
 @functools.cache

@@ -26,12 +26,6 @@ class Tiling(NamedTuple):
         """The tiles of each scramble: all the draws in the first size come first."""
         return [part for part in self.parts for _ in self.draws]
 
-    @property
-    def sources(self) -> np.ndarray:
-        """The drawn tile that each tile of a scramble is."""
-        firsts = self.tiles * np.arange(len(self.draws))[:, None]
-        return np.concatenate([np.ravel(firsts + np.arange(part)) for part in self.parts])
-
 
 @dataclass(frozen=True)
 class Process:

@@ -157,7 +157,7 @@ class Scrambles:
             pull = self.samples.pull(noise, offsets, readout)
             loss = pull.averages[..., 0].max()
             start = start if step else max(start, loss)
-            if not math.isfinite(total := loss + np.vdot(pull.slopes, pull.slopes)):
+            if not math.isfinite(total := loss + np.vecdot(pull.slopes, pull.slopes).sum()):
                 self._check_growth(step, size, total, start)
             self.slopes = self._absorb(pull)
             yield Step(plain, of_fields, others, pull)
@@ -183,9 +183,9 @@ class Scrambles:
         return self._differences(values, +1)
 
     def _absorb(self, pull: Pull) -> Floats:
-        slopes, scatter, variance = map(self._differences, pull[:3])
+        slopes, expected, variance = map(self._differences, pull[:3])
         variance = 0.0 if variance is None else self._differences(variance.mT)
-        return self.samples.space.absorb(slopes, self._detail.resolution, scatter, variance)
+        return self.samples.space.absorb_scaled(slopes, self._detail.resolution, expected, variance)
 
     def _update(self, step: int, pull: Pull) -> None:
         process, space, units = self.process, self.space, self._units
