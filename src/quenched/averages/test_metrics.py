@@ -22,7 +22,7 @@ from quenched.numerics.precision import float64
 from quenched.numerics.sobol import sobol
 from quenched.support.checks import Floats
 
-_STATES_PER_CALL = 16
+_STATES_PER_CALL = 128
 
 
 class Students(NamedTuple):
@@ -69,9 +69,9 @@ def population_metrics(
     mixing = np.concatenate([m, slope, square_root(rest)], axis=2)
     nodes = _nodes(problem, gram, rng, points, widening)
     used = np.flatnonzero(nodes.causes.any(axis=1))
-    on_device = jax.device_put((problem.for_samples(), nodes._replace(causes=nodes.causes[used])))
-    states = mixing[..., used], students.bias, students.readout
-    sums = in_chunks(partial(_average, *on_device), _STATES_PER_CALL, *states)
+    average = partial(_average, problem.for_samples(), nodes._replace(causes=nodes.causes[used]))
+    states = np.arange(len(m)), mixing[..., used], students.bias, students.readout
+    sums = in_chunks(average, _STATES_PER_CALL, *states)
     error, loss, mse = sums[:, :, 0].T
     mse = mse + math.prod(data.label_shape) * data.added_variance
     metrics = {"test_error": mse if data.label_kind == "real" else error}
@@ -113,9 +113,9 @@ def _nodes(
 
 
 @loop_kernel
-def _average(problem: Problem, nodes: _Nodes, *states: Array) -> Array:
-    def of_state(state: tuple[Array, ...]) -> Array:
-        mixing, bias, readout = state
+def _average(problem: Problem, nodes: _Nodes, indices: Array, *states: Array) -> Array:
+    def of_state(index: Array, sums: Array) -> Array:
+        mixing, bias, readout = (part[index] for part in states)
         # An explicit sum fuses into one loop over the points; a thin matrix product does not.
         terms = [a[:, None] * x for a, x in zip(mixing.T, nodes.causes, strict=True)]
         mean = bias[:, None] + sum(terms[: -len(bias)])
@@ -132,6 +132,8 @@ def _average(problem: Problem, nodes: _Nodes, *states: Array) -> Array:
             if positive is not None:
                 error = jnp.where(nodes.labels > 0, 1 - positive, positive)
         # A product with a matrix, because XLA makes a slow fused loop of a weighted sum.
-        return jnp.stack([error, loss, mse]) @ nodes.weights
+        return sums.at[index].set(jnp.stack([error, loss, mse]) @ nodes.weights)
 
-    return jnp.asarray(jax.lax.map(of_state, states))
+    # The padding repeats the last index, and is skipped.
+    count, sums = indices[-1] - indices[0] + 1, jnp.zeros((len(indices), 3, 3))
+    return jnp.asarray(jax.lax.fori_loop(0, count, of_state, sums))

@@ -56,6 +56,7 @@ class Single(Fresh):
 
 class Independent(Batches):
     fraction: float
+    lasting_uniforms: ClassVar[int] = 4
 
     @property
     def partial(self) -> bool:
@@ -92,7 +93,6 @@ class Persistent(Independent):
     """A two-state chain for each sample. A stay costs one uniform, so that a net can set it."""
 
     persistence: float
-    lasting_uniforms: ClassVar[int] = 4
 
     def check(self, rates: np.ndarray) -> None:
         shortest = rates.max(initial=0) * max(1, 1 / self.fraction - 1)

@@ -76,8 +76,15 @@ def _softplus(x: Array) -> Array:
     return jnp.maximum(x, 0) + ratio * series
 
 
-# One exponential for the slope, where differentiating the expression above takes three.
-_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+@jax.custom_jvp
+def _sigmoid(x: Array) -> Array:
+    # The compiler shares this exponential with the loss's own.
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.where(x > 0, 1, small) / (1 + small)
+
+
+_softplus.defjvps(lambda tangent, _, x: tangent * _sigmoid(x))
+_sigmoid.defjvps(lambda tangent, value, x: tangent * value * _sigmoid(-x))
 
 
 def hinge(output: Array, label: Array) -> Array:

@@ -17,13 +17,14 @@ Function = Callable[..., Any]
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_device")
 # XLA hands sums to a library, which is several times slower than its own loops on a short axis.
 _OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""}
-_SMALL_OPERATIONS = {
-    # Both shorten compilation, and leave the loop as fast.
+# Callers run one kernel on each core, so splitting an operation only adds waiting.
+_ONE_CORE = _OWN_SUMS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Both shorten compilation, and leave the loop as fast.
+_LOOP = _ONE_CORE | {
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
-    # Callers run one loop on each core, so splitting an operation only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+_ELEMENTWISE = _ONE_CORE | {"xla_cpu_prefer_vector_width": 512}
 
 
 class Kernel:
@@ -87,14 +88,16 @@ def fused_kernel(function: Function) -> Kernel:
 
 def loop_kernel(function: Function, static: tuple[str, ...] = ()) -> Kernel:
     """For a loop of many small operations."""
-    return Kernel(function, static, _OWN_SUMS | _SMALL_OPERATIONS)
+    return Kernel(function, static, _LOOP)
 
 
-def bound(function: Function, tree: Any, *static: Any) -> Function:
+def bound(function: Function, tree: Any, *static: Any, elementwise: bool = False) -> Function:
     """`function(tree, *static, …)`, compiled for a loop that calls it with many small arrays.
 
     Sending the tree and finding the code at every call would cost more than the rest.
+    `elementwise` suits a function that has neither loops nor long sums.
     """
+    kernel = _FLAT_KERNELS[elementwise]
     leaves, structure = jax.tree.flatten(tree)
     leaves, codes = jax.device_put(leaves), {}
 
@@ -102,16 +105,18 @@ def bound(function: Function, tree: Any, *static: Any) -> Function:
         flat, layout = jax.tree.flatten(arrays)
         key = layout, *[(type(x), np.shape(x), getattr(x, "dtype", None)) for x in flat]
         if key not in codes:
-            codes[key] = _call_flat.code_for((function, structure, static), leaves, *arrays)[0]
+            codes[key] = kernel.code_for((function, structure, static), leaves, *arrays)[0]
         return codes[key](*leaves, *flat)
 
     return call
 
 
-@functools.partial(loop_kernel, static=("fixed",))
 def _call_flat(fixed: Any, leaves: Any, *arrays: Any) -> Any:
     function, structure, static = fixed
     return function(jax.tree.unflatten(structure, leaves), *static, *arrays)
+
+
+_FLAT_KERNELS = [Kernel(_call_flat, ("fixed",), options) for options in (_LOOP, _ELEMENTWISE)]
 
 
 def padded_size(count: int, least: int = 4096) -> int:

@@ -5,7 +5,8 @@ import math
 from quenched.numerics.compilation import padded_size
 from quenched.support import checks
 from quenched.support.errors import ConvergenceError, warn
-from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Effort, Estimate
+from quenched.theory.dynamics.effort import Effort
+from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Estimate
 from quenched.theory.dynamics.process import TILE, Process, detail_at
 from quenched.theory.dynamics.scrambles import BlowUpError
 

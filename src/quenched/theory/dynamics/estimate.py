@@ -6,19 +6,19 @@ Unless very little was neglected, repeating some samples with less detail measur
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 from quenched.numerics.precision import float64
 from quenched.support.checks import Floats
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads
+from quenched.theory.dynamics.effort import Effort
 from quenched.theory.dynamics.eigenspaces import is_reduced
 from quenched.theory.dynamics.measurement import Curves, measure, with_test_metrics
-from quenched.theory.dynamics.process import TILE, Process, Tiling, detail_at
-from quenched.theory.dynamics.scrambles import Scrambles, axes_needed
+from quenched.theory.dynamics.process import Process, Tiling, detail_at
+from quenched.theory.dynamics.scrambles import Scrambles
+from quenched.theory.dynamics.tally import Tally
 
 FEWEST_SAMPLES = 6
 _FEWEST_CHECKS, _MOST_CHECKS = 3, 48
@@ -32,81 +32,6 @@ _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
 _Sample = tuple[Curves, Curves]
 """The curves at N = ∞, and their step from N to there."""
-
-
-class Effort(NamedTuple):
-    tiles: int
-    part: int
-    """The tiles of the part that is run by itself."""
-    level: int
-
-    @property
-    def particles(self) -> int:
-        return self.tiles * TILE
-
-    def group(self, process: Process) -> int:
-        """How many samples are computed together, which shares the cost of Python."""
-        return max(min(6, 60 // (self.tiles + self.part), int(2e8 / self._bytes_each(process))), 1)
-
-    def work(self, process: Process) -> float:
-        """The cost of a sample, in products of one particle with one axis."""
-        rows, axes, particles = self._sizes(process)
-        return (process.training.steps + 1) * (particles * (axes + 80) + axes**2) * (3 + rows) / 4
-
-    def bytes(self, process: Process) -> float:
-        """The memory of a group."""
-        return self.group(process) * self._bytes_each(process)
-
-    def _bytes_each(self, process: Process) -> float:
-        (rows, axes, particles), training = self._sizes(process), process.training
-        spaces = 1 if training.problem.data.isotropic or not process.linear else 30
-        frame, each_step = 16 * axes * spaces, 400 * rows * (rows + 3)
-        if len(training.waiting_steps):
-            each_step += 2 * rows * (frame if process.linear else 2 * particles)
-        held = 6 * particles * (axes + 20 * rows) + 4 * frame * axes
-        return float(held + each_step * training.steps)
-
-    def _sizes(self, process: Process) -> tuple[int, int, int]:
-        training = process.training
-        axes = axes_needed(process, detail_at(self.level, process), training.replicas)
-        particles = (self.tiles + self.part) * TILE * (2 - process.linear)
-        return training.replicas * training.problem.units, axes, particles
-
-
-class Tally:
-    """Running means and standard errors of curves, in constant memory."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: Curves = {}
-        self._squares: Curves = {}
-
-    def add(self, curves: Curves) -> None:
-        self.count += 1
-        for name, values in curves.items():
-            before = self.mean.get(name, values)
-            # A test error may be infinite, as under Cauchy noise, and its mean then stays so.
-            step = np.subtract(values, before, out=np.zeros_like(values), where=~np.isinf(before))
-            self.mean[name] = before + step / self.count
-            self._squares[name] = self._squares.get(name, 0) + step**2 * (1 - 1 / self.count)
-
-    def stderr(self, name: str) -> Floats:
-        """Widened by Student's t, so that two of them cover 95% however few the scrambles."""
-        return np.asarray(stdtrit(self.count - 1, ndtr(2)) / 2 * self._spread(name))
-
-    def beyond_noise(self, name: str) -> Floats:
-        """The least that the size of the mean can be.
-
-        It allows for the largest noise of any entry up to each step, since with few scrambles
-        one entry's own spread is too uncertain to judge it by.
-        """
-        spread = self._spread(name)
-        largest = np.maximum.accumulate(spread.max(tuple(range(1, spread.ndim)), keepdims=True))
-        margin = stdtrit(self.count - 1, 0.99) * largest
-        return np.asarray(np.maximum(np.abs(self.mean[name]) - margin, 0))
-
-    def _spread(self, name: str) -> Floats:
-        return np.asarray(np.sqrt(self._squares[name] / self.count / (self.count - 1)))
 
 
 class Estimate:

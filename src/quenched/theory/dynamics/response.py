@@ -15,10 +15,11 @@ from quenched.support.progress import progress
 from quenched.support.threads import in_threads
 from quenched.tasks.training import KICK, Training
 from quenched.theory.dynamics.dmft_kernels import kernels_of
-from quenched.theory.dynamics.estimate import Effort, Tally
+from quenched.theory.dynamics.effort import Effort
 from quenched.theory.dynamics.measurement import Curves
 from quenched.theory.dynamics.process import Process, Tiling, detail_at
 from quenched.theory.dynamics.scrambles import BlowUpError, Probe, Scrambles
+from quenched.theory.dynamics.tally import Tally
 
 MAX_ADJOINT_STEPS = 1500
 MAX_PROBES = 16

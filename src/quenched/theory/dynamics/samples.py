@@ -73,7 +73,8 @@ class Samples:
         source = np.arange(rows) // self._problem.units % sources
         self._same_batch = source[:, None] == source
         self._curvatures, self._units = curvatures, self._problem.units
-        self._terms = bound(_terms, self._problem.for_samples(), self.shifted, curvatures)
+        static = self.shifted, curvatures
+        self._terms = bound(_terms, self._problem.for_samples(), *static, elementwise=True)
         self._tiles_per_call = _TILES_PER_CALL // min(rows, 2)
         self._scaled_offsets = self._offsets * self.space.weights**0.5 / self._deviations
 
@@ -95,9 +96,19 @@ class Samples:
     def pull(self, noise: Floats, offsets: Floats, readout: Floats) -> Pull:
         """At h = √Δ·noise + offsets·(centre, 1), for the next batch. `noise` is in coordinates."""
         space, units = self.space, self._units
-        terms = self._evaluate(space.scaled(noise), space.spread(offsets), space.spread(readout))
+        by_tile = space.scaled(noise), space.spread(offsets), space.spread(readout)
+        found = [
+            self._terms(fixed, *[padded(x[chunk], self._tiles_per_call) for x in by_tile])
+            for fixed, chunk in zip(self._fixed, self._chunks, strict=True)
+        ]
+        # The kernel runs on another core while the batch is drawn.
         member, chance = (x[:, :, None] if np.ndim(x) else x for x in next(self._batches))
-        slopes, weights, by_row = terms[:, :, :units], space.weights[:, None], (len(terms), -1, TILE)
+        terms = (np.concatenate(found) if found[1:] else np.asarray(found[0]))[: len(space.weights)]
+        slopes, weights, by_row = (
+            terms[:, :, :units],
+            space.weights[:, None],
+            (len(terms), -1, TILE),
+        )
         averages = space.total(np.vecdot(terms[:, :, units : units + 3], weights))
         on_readout, on_offsets = 0 * readout, 0 * offsets
         if self._problem.network.train_readout:
@@ -116,13 +127,6 @@ class Samples:
         variance = space.scaled_gram(spread.reshape(by_row)) * (odds * self._same_batch)
         actual = (member * slopes).reshape(by_row)
         return Pull(actual, expected, variance, on_offsets, on_readout, averages, curvatures)
-
-    def _evaluate(self, *by_tile: np.ndarray) -> np.ndarray:
-        found = [
-            self._terms(fixed, *[padded(x[chunk], self._tiles_per_call) for x in by_tile])
-            for fixed, chunk in zip(self._fixed, self._chunks, strict=True)
-        ]
-        return (np.concatenate(found) if len(found) > 1 else np.asarray(found[0]))[: len(by_tile[0])]
 
 
 class _Fixed(NamedTuple):
