@@ -88,7 +88,7 @@ def _nodes(
     data, units = problem.data, problem.units
     if not data.reads_fields and units == 1:
         # Each cluster is then a one-dimensional integral, which needs far fewer points.
-        points = max(points // 8, 128 << len(data.clusters().shares).bit_length())
+        points = max(points // 8, 64 << len(data.clusters().shares).bit_length())
     # The student's own noise takes dimensions ahead of the labels' noise, which matters less.
     first = uniforms_needed(data) - data.reads_fields * math.prod(data.label_shape)
     uniforms = sobol(rng, uniforms_needed(data) + units, points)

@@ -18,7 +18,7 @@ class Effort(NamedTuple):
 
     def group(self, process: Process) -> int:
         """How many samples are computed together, which shares the cost of Python."""
-        return max(min(6, 60 // (self.tiles + self.part), int(2e8 / self._bytes_each(process))), 1)
+        return max(min(60 // (self.tiles + self.part), int(2e8 / self._bytes_each(process))), 1)
 
     def work(self, process: Process) -> float:
         """The cost of a sample, in products of one particle with one axis."""

@@ -124,8 +124,7 @@ class Estimate:
         squares = self.values.stderr(name) ** 2
         if name == "train_error" and self.process.training.problem.data.label_kind != "real":
             # A count's noise varies slowly, so the steps nearby know its size better than one does.
-            padded = np.pad(squares, 3, "reflect")
-            squares = (squares > 0) * np.convolve(padded, np.full(7, 1 / 7), "valid")
+            squares = (squares > 0) * _mean_nearby(squares)
         squares = squares + (_ROUNDING * size) ** 2 + forgetting**2
         if name == "support_fraction":
             # Once residuals are down to rounding, any further change may be rounding's doing.
@@ -161,7 +160,8 @@ class Estimate:
         return curves
 
     def _run(self, jobs: list[tuple[int, range]]) -> Iterator[tuple[list[_Sample], Floats]]:
-        process, (tiles, part, _) = self.process, self.effort
+        process, (tiles, part, own) = self.process, self.effort
+        real_labels = process.training.problem.data.label_kind == "real"
         with progress("Solving", len(jobs) * (process.training.steps + 1)) as advance:
 
             @float64
@@ -170,18 +170,30 @@ class Estimate:
                 tiling = Tiling(draws, tiles, (tiles, part))
                 scrambles = Scrambles(process, tiling, detail, key, process.training.replicas)
                 curves, samples = measure(scrambles, lambda: advance(1)), []
+                points = self.effort.particles // (2 if real_labels else 4)
                 neglected = curves.pop("neglected")[: len(draws)].mean(axis=0)
                 for k, draw in enumerate(draws):
                     step = {
                         n: (x[k] - x[len(draws) + k]) / (tiles / part - 1)
                         for n, x in curves.items()
                     }
+                    if not real_labels:
+                        # The step of a count is mostly noise, and the rest of it changes slowly.
+                        noisy = np.abs(step["train_error"]) > _ROUNDING
+                        step["train_error"] = noisy * _mean_nearby(step["train_error"])
                     limit = {name: x[k] + step[name] for name, x in curves.items()}
                     rng = np.random.default_rng([*key, 2, draw])
-                    points = self.effort.particles // 2 if level == self.effort.level else 0
-                    limit = with_test_metrics(process, limit, rng, points)
+                    limit = with_test_metrics(process, limit, rng, points * (level == own))
                     samples.append((limit, {name: x.mean(axis=1) for name, x in step.items()}))
                 return samples, neglected
 
             tasks = (functools.partial(group, *job) for job in jobs)
             yield from in_threads(tasks, self.effort.bytes(process))
+
+
+def _mean_nearby(values: Floats) -> Floats:
+    """For each step, over a window that grows as curves slow down."""
+    steps, sums = np.arange(len(values)), np.cumsum([0 * values[0], *values], axis=0)
+    reach = 2 + steps // 3
+    first, last = np.maximum(steps - reach, 0), np.minimum(steps + reach + 1, len(values))
+    return np.asarray(((sums[last] - sums[first]).T / (last - first)).T)

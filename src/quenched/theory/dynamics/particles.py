@@ -11,6 +11,7 @@ from quenched.support.checks import Floats
 from quenched.theory.dynamics.process import TILE, Tiling
 
 _NET_NORMALS = 32
+_STEPS_AHEAD = 4
 
 
 class Draws:
@@ -36,6 +37,7 @@ class Draws:
         for_normals = np.r_[ends[0] : ends[1], ends[2] : ends[3]]
         self._normal_bits = [(net[for_normals] >> 16).astype(np.uint16) for net in nets]
         self._uniform_bits = [net[ends[1] : ends[2]].copy() for net in nets]
+        self._uniforms = np.zeros(0, np.float32)
         self.leading = np.zeros((sum(tiling.sizes), 0, TILE), np.float32)
         """Normals of the caller's own, which are handed out first."""
 
@@ -46,10 +48,16 @@ class Draws:
         return np.concatenate([own, drawn], axis=1) if own.size else drawn
 
     def uniforms(self, count: int) -> np.ndarray:
-        bits = self._take(self._uniform_bits, count, self._for_uniforms)
-        # 23 random bits under the exponent of 1 make a number between 1 and 2.
-        above_one = (bits >> 9 | 0x3F800000).view(np.float32)
-        return np.asarray(above_one - np.float32(1 - 2.0**-24)).swapaxes(0, 1)
+        """`count` is the same at every call."""
+        if len(self._uniforms) < count:
+            bits = self._take(self._uniform_bits, _STEPS_AHEAD * count, self._for_uniforms)
+            # 23 random bits under the exponent of 1 make a number between 1 and 2.
+            bits >>= 9
+            bits |= 0x3F800000
+            self._uniforms = bits.view(np.float32)
+            self._uniforms -= np.float32(1 - 2.0**-24)
+        drawn, self._uniforms = self._uniforms[:count], self._uniforms[count:]
+        return drawn.swapaxes(0, 1)
 
     def _take(
         self, nets: list[np.ndarray], count: int, rngs: Sequence[np.random.Generator]
