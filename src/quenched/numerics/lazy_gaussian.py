@@ -9,15 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.numerics.spaces import (
-    Frame,
-    floor_of,
-    jitter_of,
-    left_out,
-    share_of,
-    split,
-    times,
-)
+from quenched.numerics.gram_schmidt import floor_of, jitter_of, left_out, share_of, split, times
+from quenched.numerics.spaces import Frame
 from quenched.support.checks import Floats
 
 _LONGEST_LOG = 32
@@ -72,10 +65,11 @@ class Side:
 
     def apply(self, vectors: Floats, resolution: Any) -> Floats:
         """The images. A vector joins the basis if the share `resolution` of its norm is new."""
-        basis, rank, other = self.basis, self.rank, self.other
-        old = vectors @ basis.mT
-        rest = vectors - old @ basis
-        rest -= rest @ basis.mT @ basis
+        rank, other, rest = self.rank, self.other, vectors.copy()
+        basis, live = (x[..., : self.space.extent] for x in (self.basis, rest))
+        old = live @ basis.mT
+        live -= old @ basis
+        live -= live @ basis.mT @ basis
         gram = rest @ rest.mT
         floor = floor_of(gram, old, resolution)
         while (parts := split(gram, floor)) is None:

@@ -12,9 +12,9 @@ from jax import Array
 from quenched.averages.fresh_samples import Causes, causes_of, uniforms_needed
 from quenched.model.problem import Problem
 from quenched.numerics.compilation import bound, padded
-from quenched.numerics.spaces import Particles
+from quenched.numerics.particles import Particles
 from quenched.support.checks import Floats
-from quenched.theory.dynamics.particles import Draws, tiled
+from quenched.theory.dynamics.draws import Draws, tiled
 from quenched.theory.dynamics.process import TILE, Process, Tiling
 
 _TILES_PER_CALL = 30

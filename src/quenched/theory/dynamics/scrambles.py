@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from quenched.numerics.gram_schmidt import times
 from quenched.numerics.lazy_gaussian import Side, lazy_matrix
 from quenched.numerics.matrices import square_root
-from quenched.numerics.spaces import times
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
 from quenched.support.threads import stop_if_abandoned

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quenched.numerics.matrices import on_eigenvalues, square_root
+from quenched.numerics.particles import Particles
 from quenched.numerics.sobol import split_uniform
-from quenched.numerics.spaces import Frame, Particles
+from quenched.numerics.spaces import Frame
 from quenched.support.checks import Floats
+from quenched.theory.dynamics.draws import Draws, tiled
 from quenched.theory.dynamics.eigenspaces import eigenspaces_of
-from quenched.theory.dynamics.particles import Draws, tiled
 from quenched.theory.dynamics.process import Process, Tiling
 
 
