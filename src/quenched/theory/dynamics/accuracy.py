@@ -28,7 +28,7 @@ def solve(process: Process, tolerance: float, seed: int) -> Estimate:
     estimate, samples, blown_at = Estimate(process, effort, seed), FEWEST_SAMPLES, 0
     if process.training.problem.data.label_kind != "real" and not process.noiseless:
         # Counting misclassified particles sets the need, which saves a round if it is foreseen.
-        samples = max(samples, min(round(0.05 / tolerance**2 / effort.particles), 10))
+        samples = max(samples, min(round(0.05 / tolerance**2 / effort.particles), 12))
     while True:
         effort, cost = estimate.effort, estimate.effort.work(process)
         try:

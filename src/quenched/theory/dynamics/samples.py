@@ -59,7 +59,7 @@ class Samples:
         parts = (causes_of(data, uniforms, process.widening) for uniforms in draws.causes)
         self._causes = causes = Causes(*map(np.concatenate, zip(*parts, strict=True)))
         if data.reads_fields:
-            draws.leading = tiled(causes.normals.T.astype(np.float32))
+            draws.normals.leading = [tiled(z.astype(np.float32)) for z in causes.normals.T]
         self.space = Particles(tiling.sizes, capacity, tiled(causes.weights), draws.normals)
         _, centres, variances = data.clusters()
         self._deviations = tiled(np.sqrt(variances[None, causes.cluster], dtype=np.float32))
