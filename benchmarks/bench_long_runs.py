@@ -54,19 +54,21 @@ def gaps(index):
 def main():
     indices = range(*map(int, sys.argv[1:] or [PROBLEMS]))
     print("alpha, rate, momentum, batch fraction, steps, noise, starting variance")
-    runs, failed = [], 0
+    runs, errors = [], []
     for index in indices:
         try:
             runs.append(gaps(index))
         except qn.QuenchedError as error:
             print(index, np.round(draw(index), 3).tolist(), error)
-            failed += 1
+            errors.append(error)
     covered = np.mean([np.mean(found < 2) for found, _ in runs])
     report(f"two-sigma bars that cover, over {len(runs)} problems", 100 * covered, "%", at_least=93)
     silent = sum(found.max() > 5 and not warned for found, warned in runs)
     report("problems with a step five stated errors off, and no warning", silent, at_most=0)
     report("problems with a warning", sum(warned for _, warned in runs))
-    report("stable runs that raised an error", failed, at_most=0)
+    divergent = sum(isinstance(error, qn.DivergenceError) for error in errors)
+    report("stable runs that were called divergent", divergent, at_most=0)
+    report("stable runs that raised any error", len(errors), at_most=0)
 
 
 if __name__ == "__main__":

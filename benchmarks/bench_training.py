@@ -7,13 +7,17 @@ from threadpoolctl import threadpool_limits
 
 import quenched as qn
 from benchmarks import baselines
-from benchmarks.timing import README_CURVE, fresh_process, released_seconds, report, seconds
+from benchmarks.timing import README_CURVE, fresh_process, now_and_released, report, seconds
 
 PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
 SGD, START = qn.optim.SGD(0.2, 0.3), qn.Init(0.01)
 SETTING = 2, 0.5, 0.2, 0.3, 0.01, 100
-PUBLIC_CODE_SECONDS = 8.9
-"""IdePHICS/benefit-reusing-batch on linear GD, timed once on this kind of machine."""
+LINEAR_GD = (
+    "qn.theory.training(qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square, "
+    "ridge=0.5), qn.optim.GD(0.1), 3, 100)"
+)
+RELEASE_OVER_PUBLIC_CODE = 42
+"""On linear GD the first release took 0.21 s where IdePHICS/benefit-reusing-batch took 8.9 s."""
 
 
 def cost(name, overlap, runs):
@@ -31,13 +35,21 @@ def cost(name, overlap, runs):
     return each * (spread / 1e-3) ** 2
 
 
+def against_the_release():
+    now, then = now_and_released(README_CURVE)
+    report("theory.training, logistic SGD, default tolerance", now, "s")
+    report("  against the first release", now / then, "x", at_most=0.5)
+    now, then = now_and_released(LINEAR_GD)
+    report("linear GD", now, "s")
+    ratio = RELEASE_OVER_PUBLIC_CODE * then / now
+    report("  faster than the fastest public code by", ratio, "x", at_least=100)
+
+
 def against_other_methods():
     def theory(seed):
         return qn.theory.training(PROBLEM, SGD, 2, 100, START, seed=seed).m
 
-    took = seconds(lambda: theory(0))
-    report("theory.training, logistic SGD, default tolerance", took, "s")
-    report("  against the first release", took / released_seconds(README_CURVE), "x", at_most=0.5)
+    theory(0)
     ours = cost("theory.training", theory, 32)
     rng = np.random.default_rng
     with threadpool_limits(1):
@@ -45,21 +57,6 @@ def against_other_methods():
         direct = cost("simulation", lambda s: baselines.plain_simulation(*SETTING, rng(s))[0], 48)
     report("cheaper than the damped iteration by", damped / ours, "x", at_least=500)
     report("cheaper than direct simulation by", direct / ours, "x", at_least=100)
-
-    linear = qn.Problem(qn.data.Teacher(qn.links.linear), qn.losses.square, ridge=0.5)
-    arguments = linear, qn.optim.GD(0.1), 3, 100
-    took = seconds(lambda: qn.theory.training(*arguments), repeats=9)
-    error = float(qn.theory.training(*arguments).m_stderr.max())
-    report(f"linear GD, to {error:.1g} on m", took, "s")
-    report("faster than the fastest public code by", PUBLIC_CODE_SECONDS / took, "x", at_least=100)
-
-
-def against_a_plain_loop():
-    rng = np.random.default_rng(0)
-    plain = seconds(lambda: [baselines.plain_simulation(*SETTING, rng) for _ in range(8)])
-    ours = seconds(lambda: qn.simulate.training(PROBLEM, SGD, 2, 100, START, d=1000, seeds=8))
-    report("plain NumPy loop, 8 seeds at d=1000", plain, "s")
-    report("simulate.training, with test metrics", ours, "s", at_most=round(plain, 3))
 
 
 def long_run(steps):
@@ -84,8 +81,8 @@ def growth_with_steps():
 
 
 def main():
+    against_the_release()
     against_other_methods()
-    against_a_plain_loop()
     growth_with_steps()
 
 

@@ -55,10 +55,22 @@ def released(code):
         return fresh_process(code, PYTHONPATH=os.pathsep.join([f"{folder}/src", str(root)]))[2]
 
 
+def _timing(call):
+    setup = "import quenched as qn\nfrom benchmarks.timing import seconds"
+    return f"{setup}\nprint(seconds(lambda: {call}))"
+
+
 def released_seconds(call):
     """`seconds` of a call under the first release."""
-    setup = "import quenched as qn\nfrom benchmarks.timing import seconds"
-    return float(released(f"{setup}\nprint(seconds(lambda: {call}))")[-1])
+    return float(released(_timing(call))[-1])
+
+
+def now_and_released(call, rounds=3):
+    """`seconds` of a call under both versions, in turns, since a shared machine's speed drifts."""
+    pairs = [
+        (float(fresh_process(_timing(call))[2][-1]), released_seconds(call)) for _ in range(rounds)
+    ]
+    return np.median(pairs, axis=0)
 
 
 def report(name, value, unit="", at_most=None, at_least=None):

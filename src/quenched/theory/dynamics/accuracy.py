@@ -84,7 +84,7 @@ def _better_effort(
         candidates += [_finer(process, effort, 2)] * far_off + [_finer(process, effort, 1)]
     biased = estimate.worst(estimate.extrapolation, _TRAINING_SIDE)[0] > 3 * tolerance
     little_to_lose = 4 * estimate.values.count * effort.work(process) < budget
-    if biased or (needed > 5 * estimate.values.count and little_to_lose):
+    if biased or (needed > 5 * max(estimate.values.count, 12) and little_to_lose):
         # A smaller share for the part adds less noise, and still shows the bias.
         sizes = [factor * effort.tiles for factor in (4, 2)]
         candidates += [Effort(size, max(effort.part, size // 16), effort.level) for size in sizes]
