@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quenched.numerics.matrices import square_root
 from quenched.support.checks import Floats
 
 _TINY = 1e-56
@@ -81,7 +80,12 @@ def share_of(squares: Floats, coordinates: Floats) -> Floats:
 
 
 def with_gram(parts: Split, gram: Floats) -> Floats:
-    """The coordinates nearest to `parts.lower` whose Gram matrix is `gram`, within their span."""
-    if parts.lower.shape[1:] == (1, 1):
-        return np.sqrt(np.maximum(gram, 0))
-    return np.asarray(parts.lower @ square_root(parts.whitener @ gram @ parts.whitener.mT))
+    """What `parts.lower` would be if the vectors' Gram matrix had come out as `gram`."""
+    lower = np.zeros_like(parts.lower)
+    for axis, k in enumerate(parts.rows):
+        sizes = np.sqrt(np.maximum(gram.diagonal(0, 1, 2), 0))
+        # A pivot that is mere rounding must not give another vector more than it has left.
+        lower[..., axis] = column = np.clip(gram[:, k] / (sizes[:, k, None] + _TINY), -sizes, sizes)
+        if k != parts.rows[-1]:
+            gram = gram - column[:, :, None] * column[:, None]
+    return lower
