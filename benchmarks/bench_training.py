@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import quenched as qn
 from benchmarks import baselines
-from benchmarks.timing import README_CURVE, fresh_process, now_and_released, report, seconds
+from benchmarks.timing import README_CURVE, fresh_process, now_and_released, report
 
 PROBLEM = qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic)
 SGD, START = qn.optim.SGD(0.2, 0.3), qn.Init(0.01)
