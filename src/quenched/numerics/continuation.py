@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dgesv
 
 from quenched.support.checks import Floats
 
@@ -38,9 +37,10 @@ def jacobian_of(equations: Equations, x: Floats, residual: Floats) -> Floats:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    # LAPACK directly, since the wrapper of `numpy.linalg.inv` costs more than a 3 × 3 inverse.
-    _, _, inverse, singular = dgesv(matrix, np.eye(len(matrix)))
-    return np.asarray(matrix * np.nan if singular else inverse)
+    try:
+        return np.asarray(np.linalg.inv(matrix))
+    except np.linalg.LinAlgError:
+        return matrix * np.nan
 
 
 def newton(

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
-from scipy.linalg import eigh_tridiagonal
 from scipy.special import roots_hermitenorm
 
 from quenched.numerics.sobol import sobol, wide_normals
@@ -237,7 +236,7 @@ def _split_at_zero(order: int) -> tuple[Floats, Floats]:
         following = (z - diagonal[-1]) * current - beside[-1] * previous
         beside.append(float(np.linalg.norm(following)))
         previous, current = current, following / beside[-1]
-    nodes = eigh_tridiagonal(diagonal, beside[1:-1], eigvals_only=True)
+    nodes = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[1:-1], -1))
     # Christoffel's formula keeps the tiny outer weights accurate, where eigenvectors do not.
     values = [0 * nodes, 1 + 0 * nodes]
     for k in range(order - 1):

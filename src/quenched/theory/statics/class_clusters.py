@@ -7,8 +7,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.linalg import helmert
 from scipy.special import log_ndtr, ndtri_exp
 
 from quenched.numerics.compilation import Kernel, in_chunks
@@ -44,7 +44,7 @@ class ClassClusters(Channel):
     ) -> None:
         self.clusters, self.loss, self.shape = clusters, jax.device_put(loss), shape
         (count, classes), self.directions = clusters.labels.shape, clusters.centres.shape[1]
-        self.basis: Floats = np.eye(classes) if feels_shift else helmert(classes).T
+        self.basis: Floats = np.eye(classes) if feels_shift else scipy.linalg.helmert(classes).T
         self.outputs = self.basis.shape[1]
         self.sizes = [2**6, 2**9, 2**12]
         if shape.kinked or SCRAMBLES * self.sizes[-1] * count * classes**2 > _MOST_WORK:
@@ -171,7 +171,7 @@ class ClassClusters(Channel):
         }
 
     def susceptibility(self, fields: Fields) -> float:
-        plane = helmert(len(self.basis)) @ self.basis
+        plane = scipy.linalg.helmert(len(self.basis)) @ self.basis
         return float(np.trace(plane @ fields.response @ plane.T) / len(plane))
 
 
