@@ -26,23 +26,25 @@ def plain_single_samples(rate, steps, rng, d):
     return np.transpose(curves)
 
 
-def wall_and_cpu_seconds(function):
-    """The medians of three calls, after one that pays for compilation."""
+def wall_and_cpu_seconds(*functions, rounds=5):
+    """(function, round, clock). They take turns, so that a drift in speed affects all alike."""
     clocks = []
-    for _ in range(4):
+    for function in functions * (rounds + 1):
         function()
         clocks.append((time.perf_counter(), time.process_time()))
-    return np.median(np.diff(clocks, axis=0), axis=0)
+    # The first round pays for compilation.
+    return np.diff(clocks, axis=0)[len(functions) - 1 :].reshape(rounds, -1, 2).swapaxes(0, 1)
 
 
 def compare(name, plain, optimizer, alpha, steps, d, seeds):
-    theirs = wall_and_cpu_seconds(lambda: [plain() for _ in range(seeds)])
-    ours = wall_and_cpu_seconds(
-        lambda: qn.simulate.training(PROBLEM, optimizer, alpha, steps, START, d=d, seeds=seeds)
+    theirs, ours = wall_and_cpu_seconds(
+        lambda: [plain() for _ in range(seeds)],
+        lambda: qn.simulate.training(PROBLEM, optimizer, alpha, steps, START, d=d, seeds=seeds),
     )
-    report(f"{name}: plain NumPy", theirs[0], "s")
-    report("  simulate.training, with test metrics", ours[0] / theirs[0], "x", at_most=1)
-    report("  the same in CPU time", ours[1] / theirs[1], "x")
+    wall, cpu = np.median(ours / theirs, axis=0)
+    report(f"{name}: plain NumPy", np.median(theirs[:, 0]), "s")
+    report("  simulate.training, with test metrics", wall, "x", at_most=1)
+    report("  the same in CPU time", cpu, "x")
 
 
 def main():

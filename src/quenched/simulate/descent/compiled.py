@@ -56,7 +56,7 @@ def compiled_stretches(
     """The run that `learners.stretches` makes, up to rounding."""
     training, layout, n, now = learners.training, learners.layout, learners.n, learners.start
     reused, replicas, width = training.batches.reused, training.replicas, layout.width
-    tile = min(padded_size((2**15 if reused else 2**13) // width + 1, 4), 256)
+    tile = min(padded_size((2**15 if reused else 2**12) // width + 1, 4), 256)
     capacity = padded_size(n, min(padded_size(2**22 // width + 1, 1), 8192)) + tile
     room = int(np.clip(2**19 // now[0].size, 1, 256))
     members = np.zeros(max(2**18, replicas * capacity) + tile, bool)
