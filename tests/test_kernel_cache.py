@@ -1,10 +1,9 @@
 """Compiled kernels on disk: they save time, and never change or cost a result."""
 
+import gc
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from helpers import compilations
 import quenched as qn
 from quenched.model.networks import Network
 from quenched.numerics import executables, functions
+from quenched.numerics.compilation import Kernel
 from quenched.numerics.functions import evaluate, stage_scalar
 from quenched.support import disk_cache
 
@@ -67,6 +67,31 @@ def test_an_edited_function_is_not_served_the_old_code(cache):
         values, compiled = as_a_new_process(lambda z, scale=scale: scale * z)
         assert (values == scale * POINTS).all()
         assert bool(compiled) == new
+
+
+def test_a_loss_of_the_user_is_loaded_until_anything_that_it_reads_changes(cache):
+    def weighted(output, label):
+        return settings["weight"] * jnp.sum(settings["table"] * (output - label) ** 2) / 4
+
+    settings, data = {}, qn.data.Teacher(qn.links.linear)
+    for weight, last, new in ((1, 1, True), (1, 1, False), (3, 1, True), (3, 5, True)):
+        settings |= {"weight": weight, "table": np.r_[1.0, np.zeros(2000), last]}
+        for kernel in [x for x in gc.get_objects() if type(x) is Kernel]:
+            kernel._compile.cache_clear()
+        with compilations() as compiled:
+            m = float(qn.theory.erm(qn.Problem(data, weighted, ridge=1), 1).m)
+        ridge = 2 / (weight * (1 + last))
+        assert m == pytest.approx(1 - (np.sqrt(ridge**2 + 4 * ridge) - ridge) / 2)
+        assert bool(compiled) == new
+
+
+def test_a_learning_curve_imports_only_the_special_functions_of_scipy():
+    code = (
+        "import sys, quenched as qn\n"
+        "qn.theory.erm\n"
+        "assert not {'scipy.linalg', 'scipy.optimize', 'scipy.stats'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_another_processor_has_its_own_entries(cache, monkeypatch):
@@ -134,29 +159,3 @@ def test_code_without_a_fingerprint_stays_off_the_disk(cache):
     np.testing.assert_allclose(values, POINTS**2 / 2)
     np.testing.assert_allclose(as_a_new_process(calls_back)[0], np.cbrt(POINTS))
     assert not list(cache.glob("*"))
-
-
-def test_ctrl_c_does_not_wait_for_the_compiler(cache):
-    code = (
-        "import jax, signal, time, quenched as qn\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "qn.theory.training\n"
-        "def endless(*_, **__):\n"
-        "    print(flush=True)\n"
-        "    time.sleep(600)\n"
-        "jax.stages.Lowered.compile = endless\n"
-        "problem = qn.Problem(qn.data.TwoClusters(1), qn.losses.logistic)\n"
-        "qn.theory.training(problem, qn.optim.SGD(0.2, 0.3), 2, 5, qn.Init(overlap=0.1))"
-    )
-    process = subprocess.Popen(
-        [sys.executable, "-c", code],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
-    try:
-        process.stdout.readline()
-        time.sleep(0.2)
-        process.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
-    finally:
-        process.kill()

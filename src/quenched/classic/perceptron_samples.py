@@ -1,10 +1,11 @@
 """Real perceptrons on random samples: whether they can be stored, and by how many weights."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import linprog, nnls
+from scipy.optimize import Bounds, linprog, minimize, nnls
 
 from quenched.classic.grids import Grid
 from quenched.classic.perceptron_theory import check_margin
@@ -13,10 +14,12 @@ from quenched.results.dataset import stack, summarise, with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, NoMinimiserError
+from quenched.support.interruptions import in_background, result_of
 from quenched.tasks.runs import Runs
 
 MAX_VOLUME_DIMENSION = 200
 _WALKERS = 128
+_LARGEST_EXACT = 2**16
 
 
 def simulate_gardner(
@@ -48,7 +51,7 @@ def simulate_gardner(
 
     def run(rng: np.random.Generator, alpha: float) -> Any:
         samples = rng.standard_normal((round(alpha * d), d))
-        stored = _best_margin(samples) >= margin if margin else _separable(samples)
+        stored = _reaches(samples, margin) if margin else _separable(samples)
         return {"probability": float(stored)}
 
     arguments = {**grid.axes, "margin": margin, **vars(runs)}
@@ -114,10 +117,36 @@ def _separable(samples: Floats) -> bool:
     """Gordan's alternative: weights exist unless a convex mix of the samples is zero."""
     n, d = samples.shape
     # Maximising the total of a bounded mix is always feasible, which solvers settle reliably.
-    found = linprog(-np.ones(n), A_eq=samples.T, b_eq=np.zeros(d), bounds=(0, 1))
+    program = partial(linprog, -np.ones(n), A_eq=samples.T, b_eq=np.zeros(d), bounds=(0, 1))
+    found = result_of(in_background(program))
     if not found.success:
         raise ConvergenceError(f"The linear program failed: {found.message}")
     return bool(found.fun > -0.5)
+
+
+def _reaches(samples: Floats, margin: float) -> bool:
+    """Whether `_best_margin` is at least `margin`.
+
+    Any mix of the samples bounds it on both sides. So for a large set a rough one mostly decides,
+    far sooner than the exact one, whose solver Ctrl-C cannot interrupt.
+    """
+
+    def misfit(mix: Floats) -> tuple[float, Floats]:
+        point, excess = mix @ samples, mix.sum() - 1
+        return (point @ point + excess**2) / 2, samples @ point + excess
+
+    mix = np.full(len(samples), 1 / len(samples))
+    for steps in (30, 300, 3000) if samples.size > _LARGEST_EXACT else ():
+        options = {"maxiter": steps, "ftol": 0, "gtol": 0}
+        mix = minimize(
+            misfit, mix, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=options
+        ).x
+        length = np.linalg.norm(point := mix @ samples)
+        if length < margin * mix.sum():
+            return False
+        if (samples @ point).min() > margin * length:
+            return True
+    return _best_margin(samples) >= margin
 
 
 def _best_margin(samples: Floats) -> float:

@@ -12,6 +12,7 @@ from quenched.results.dataset import with_record
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import UnsupportedError
+from quenched.support.interruptions import in_background, result_of
 from quenched.tasks.runs import Runs
 
 _PROBES = 4
@@ -94,7 +95,8 @@ class _Landscape:
 
 
 def _run(quench: Quench, d: int, rng: np.random.Generator) -> dict[str, Floats]:
-    landscape, dt, waits = _Landscape(quench.mixture, d, rng), quench.dt, quench.waits
+    landscape = result_of(in_background(lambda: _Landscape(quench.mixture, d, rng)))
+    dt, waits = quench.dt, quench.waits
     w = rng.standard_normal(d)
     w /= np.sqrt(np.mean(w**2))
     probes = rng.choice([-1.0, 1.0], (_PROBES, d))

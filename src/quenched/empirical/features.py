@@ -13,6 +13,7 @@ from quenched.numerics.precision import float64
 from quenched.results.description import CHOICES
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.support.interruptions import interruptibly
 from quenched.tables.limits import check_size
 
 _KEYS = {"rbf": ["gamma"], "random": ["width", "activation"]}
@@ -44,7 +45,8 @@ def prepare(matrix: np.ndarray, features: Any, seed: int) -> tuple[Decompose, An
     check_size(len(matrix), width)
     check_size(centred.shape[1], width)
     weights = np.random.default_rng(seed).standard_normal((centred.shape[1], width))
-    values = _activation(activation)(centred @ (weights / np.sqrt(variance))) / np.sqrt(width)
+    fields = interruptibly(np.matmul, centred, weights / np.sqrt(variance))
+    values = _activation(activation)(fields) / np.sqrt(width)
     name = name_of(activation) if callable(activation) else activation
     return _of_features(values, len(matrix)), {"kind": kind, "width": width, "activation": name}
 
@@ -71,7 +73,7 @@ def _of_features(values: Any, rows: int) -> Decompose:
 
 
 def _rbf(centred: Floats, gamma: float) -> Floats:
-    kernel = centred @ centred.T
+    kernel = interruptibly(np.matmul, centred, centred.T)
     halves = np.diag(kernel) / 2
     kernel -= halves
     kernel -= halves[:, None]

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import types
@@ -172,6 +173,15 @@ class LocalWorkers(ThreadPoolExecutor):
         self._own = threading.local()
         self._pools: list[ProcessPoolExecutor] = []
         self._closing = False
+        self._strangers = set(multiprocessing.active_children())
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        if kind is KeyboardInterrupt:
+            # A point may take hours, and the signal may have reached this process alone.
+            self.shutdown(wait=False, cancel_futures=True)
+            for worker in set(multiprocessing.active_children()) - self._strangers:
+                worker.kill()
+        self.shutdown()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         return super().submit(self._run, function, *arguments)
@@ -203,6 +213,8 @@ class LocalWorkers(ThreadPoolExecutor):
 
 
 def _start_worker(cores: list[int], threads: int) -> None:
+    # The parent ends its workers, so that a terminal's Ctrl-C prints no traceback for each.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Otherwise JAX's first operation takes three quarters of a GPU that the workers share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if cores:

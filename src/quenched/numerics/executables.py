@@ -1,6 +1,5 @@
 """Machine code for a kernel: loaded from disk if any process has made it, and else compiled."""
 
-import atexit
 import contextlib
 import functools
 import hashlib
@@ -8,18 +7,19 @@ import itertools
 import os
 import pickle
 import platform
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from importlib.metadata import version
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.version
 from jax.experimental import serialize_executable
 
 from quenched.support import disk_cache
-from quenched.support.threads import stop_if_abandoned
+from quenched.support.interruptions import in_background, result_of
+
+__all__ = ["executable", "result_of"]
 
 _OUR_CODE = ("quenched", "jax", "jaxlib", "builtins")
 
@@ -28,7 +28,6 @@ def executable(
     function: Callable[..., Any], types: tuple[Any, ...], options: dict[str, Any], identity: Any
 ) -> "Future[Any]":
     """`function` for arguments of these abstract `types`. `identity` tells what it does."""
-    future: Future[Any] = Future()
     key = _key((identity, options, repr(types)))
     if key and (stored := disk_cache.read(key)):
         # An entry that this runtime rejects is compiled again, like one that is missing.
@@ -38,37 +37,22 @@ def executable(
             loaded = serialize_executable.deserialize_and_load(
                 code, inputs, outputs, None, [device]
             )
+            future: Future[Any] = Future()
             future.set_result(loaded)
             return future
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     lowered = jax.jit(function).lower(*shapes)
 
-    def finish() -> None:
-        try:
-            compiled = lowered.compile({k: v for k, v in options.items() if _accepts(k, v)})
-        except Exception as error:
-            future.set_exception(error)
-            return
+    def finish() -> Any:
+        compiled = lowered.compile({k: v for k, v in options.items() if _accepts(k, v)})
         # LAPACK and callbacks are reached through addresses that only lowering sets up.
         with contextlib.suppress(Exception):
             if key and "custom_call" not in lowered.as_text():
                 disk_cache.write(key, pickle.dumps(serialize_executable.serialize(compiled)))
-        future.set_result(compiled)
+        return compiled
 
-    # The compiler ignores Ctrl-C, so it gets a thread that nobody has to wait for.
-    compiler = threading.Thread(target=finish, daemon=True)
-    compiler.start()
-    # Python aborts if the compiler returns while it shuts down, so give that a moment first.
-    atexit.register(compiler.join, 1.5)
-    future.add_done_callback(lambda _: atexit.unregister(compiler.join))
-    return future
-
-
-def result_of(future: "Future[Any]") -> Any:
-    while not future.done():
-        wait([future], timeout=0.1)
-        stop_if_abandoned()
-    return future.result()
+    # Python aborts if the compiler returns while it shuts down.
+    return in_background(finish, must_finish=True)
 
 
 @functools.cache
@@ -112,7 +96,7 @@ def _surroundings() -> str:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(path.read_bytes())
     device = jax.local_devices()[0]
-    parts = source.hexdigest(), jax.__version__, version("jaxlib"), device.device_kind
+    parts = source.hexdigest(), jax.__version__, jaxlib.version.__version__, device.device_kind
     return repr((*parts, device.client.platform_version, platform.machine(), _processor()))
 
 

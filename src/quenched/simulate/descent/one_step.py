@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import Array
-from scipy.linalg import cho_factor, cho_solve
 
 from quenched.model.source import Data
+from quenched.numerics.cholesky import cholesky_solver
 from quenched.numerics.compilation import Kernel, padded
 from quenched.numerics.functions import Staged
 from quenched.numerics.precision import float64
@@ -22,6 +22,7 @@ from quenched.simulate.instances.gaussian import Instance
 from quenched.support import checks
 from quenched.support.checks import Floats
 from quenched.support.errors import DivergenceError
+from quenched.support.interruptions import interruptibly
 from quenched.support.progress import progress
 from quenched.support.threads import in_threads, stop_if_abandoned
 from quenched.tasks.one_step import OneStep, prepare_one_step
@@ -185,10 +186,10 @@ def _readout_errors(
     for rows, labels, count in _blocks(instance, n, rng):
         for weights, gram, target in zip(layers, grams, targets, strict=True):
             design = features(rows, count, weights)
-            gram += design.T @ design
+            gram += interruptibly(np.matmul, design.T, design)
             target += labels @ design
     try:
-        readouts = [cho_solve(cho_factor(g), t) for g, t in zip(grams, targets, strict=True)]
+        readouts = [cholesky_solver(g)(t) for g, t in zip(grams, targets, strict=True)]
     except np.linalg.LinAlgError as error:
         raise DivergenceError(
             "The features are so large that the ridge is lost in rounding. "

@@ -9,10 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from quenched.numerics.cholesky import cholesky_solver
 from quenched.simulate.fits.objectives import Kinks, gradient_scale
 from quenched.support.checks import Floats
+from quenched.support.interruptions import interruptibly
 
 _GOAL = 1e-8
 _SIDES = np.array([[1.0], [-1.0]])
@@ -110,15 +111,14 @@ def _factorised(
     size = design.shape[1]
     # The `size` heaviest samples hold the weights in place.
     firm = np.sort(weights)[-min(size + size // 16, len(weights))]
-    kept = np.flatnonzero(weights > 3e-2 * firm)
-    for rows in (single, design)[int(weights.max() > 1e4 * firm) :]:
+    kept = np.flatnonzero(weights > 8e-2 * firm)
+    for rows in (single, design)[int(weights.max() > 1e6 * firm) :]:
         scaled = rows[kept]
         scaled *= np.sqrt(weights[kept, None]).astype(rows.dtype)
-        matrix = np.asarray(scaled.T @ scaled, float)
+        matrix = interruptibly(np.matmul, scaled.T, scaled)
         matrix[np.diag_indices(size)] += ridge + 1e-15 * matrix.trace() / size
         try:
-            factor = linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-        except linalg.LinAlgError:
+            return cholesky_solver(matrix)
+        except np.linalg.LinAlgError:
             continue
-        return partial(linalg.cho_solve, factor, check_finite=False)
     return None

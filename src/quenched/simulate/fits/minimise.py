@@ -13,10 +13,12 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from quenched.model.penalty import Penalty
+from quenched.numerics.cholesky import cholesky_solver
 from quenched.simulate.fits.interior import interior_point
 from quenched.simulate.fits.objectives import DataTerm, Slopes, gradient_scale
 from quenched.support.checks import Floats
 from quenched.support.errors import ConvergenceError, NoMinimiserError
+from quenched.support.interruptions import interruptibly
 
 _GOAL = 1e-10
 _ENOUGH = 1e-7
@@ -38,7 +40,7 @@ def minimise(
     basis = None
     if penalty.quadratic and rows.shape[1] > len(rows):
         # The weights lie in the span of the samples.
-        basis, triangle = linalg.qr(rows.T, mode="economic", check_finite=False)
+        basis, triangle = interruptibly(linalg.qr, rows.T, mode="economic", check_finite=False)
         rows = triangle.T
     width, scale = rows.shape[1], float(np.vdot(rows, rows)) / len(rows)
     design = np.c_[rows, np.full(len(rows), (scale / width) ** 0.5)] if bias else rows
@@ -236,9 +238,9 @@ def _solve(design: Floats, second: Floats, stiffness: Floats, right: Floats, goa
     matrix = np.zeros((units, size, units, size))
     for k in range(units):
         scaled = rows * np.sqrt(np.maximum(second[:, k, k, None], 0))
-        matrix[k, :, k] = scaled.T @ scaled
+        matrix[k, :, k] = interruptibly(np.matmul, scaled.T, scaled)
         for other in range(k):
-            matrix[k, :, other] = rows.T @ (second[:, k, other, None] * rows)
+            matrix[k, :, other] = interruptibly(np.matmul, rows.T, second[:, k, other, None] * rows)
     flat_matrix = matrix.reshape(right.size, right.size)
     diagonal = np.diagonal(flat_matrix) + stiffness.T.ravel()
     for padding in (1e-15, 1e-12, 1e-8):
@@ -248,12 +250,7 @@ def _solve(design: Floats, second: Floats, stiffness: Floats, right: Floats, goa
             diagonal + padding * diagonal.max() * (1 + 1e3 * (stiffness.T.ravel() == 0)),
         )
         try:
-            factor = linalg.cho_factor(flat_matrix, lower=True, check_finite=False)
+            return cholesky_solver(flat_matrix)(right.T.ravel()).reshape(units, size).T
         except linalg.LinAlgError:
             continue
-        return (
-            np.asarray(linalg.cho_solve(factor, right.T.ravel(), check_finite=False))
-            .reshape(units, size)
-            .T
-        )
     return np.full_like(right, np.nan)

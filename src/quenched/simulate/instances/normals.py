@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from quenched.support.interruptions import interruptibly
 from quenched.support.threads import stop_if_abandoned
 
-_PAIRS_AT_ONCE = 2**14
+_PAIRS_IN_A_GROUP = 2**14
+"""It fixes what a seed draws."""
+_GROUPS_AT_ONCE = 4
+"""Enough that threads seldom trade Python's lock, and few enough to stay in the cache."""
+
+
+def numpy_normals(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any = float) -> Any:
+    """`rng.standard_normal`, which Ctrl-C can interrupt."""
+    normals = np.empty(shape, dtype)
+    interruptibly(lambda out: rng.standard_normal(dtype=dtype, out=out), normals)
+    return normals
 
 
 def standard_normals(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -16,17 +27,27 @@ def standard_normals(rng: np.random.Generator, shape: tuple[int, ...], dtype: An
     Its 31-bit radius reaches 6.6 standard deviations.
     """
     if dtype != np.float32:
-        return rng.standard_normal(shape, dtype)
+        return numpy_normals(rng, shape, dtype)
     size = math.prod(shape)
     normals = np.empty(size + size % 2, np.float32)
-    for start in range(0, size, 2 * _PAIRS_AT_ONCE):
+    whole = len(normals) - len(normals) % (2 * _PAIRS_IN_A_GROUP)
+    groups = normals[:whole].reshape(-1, 2, _PAIRS_IN_A_GROUP)
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
         stop_if_abandoned()
-        pairs = normals[start : start + 2 * _PAIRS_AT_ONCE].reshape(2, -1)
-        bits = rng.bit_generator.random_raw(pairs.shape[1]).view(np.int32)
-        radius, angle = bits.reshape(2, -1).astype(np.float32)
-        radius = np.sqrt(-2 * np.log((abs(radius) + 0.5) * 2.0**-31))
-        angle *= math.pi * 2.0**-31
-        np.cos(angle, out=pairs[0])
-        np.sin(angle, out=pairs[1])
-        pairs *= radius
+        _fill(rng, groups[start : start + _GROUPS_AT_ONCE])
+    _fill(rng, normals[whole:].reshape(1, 2, -1))
     return normals[:size].reshape(shape)
+
+
+def _fill(rng: np.random.Generator, groups: np.ndarray) -> None:
+    bits = rng.bit_generator.random_raw(groups.size // 2).view(np.int32).reshape(groups.shape)
+    radius, angle = bits[:, 0].astype(np.float32), bits[:, 1].astype(np.float32)
+    np.abs(radius, out=radius)
+    radius += 0.5
+    radius *= 2.0**-31
+    np.log(radius, out=radius)
+    radius *= -2
+    angle *= math.pi * 2.0**-31
+    np.cos(angle, out=groups[:, 0])
+    np.sin(angle, out=groups[:, 1])
+    groups *= np.sqrt(radius, out=radius)[:, None]

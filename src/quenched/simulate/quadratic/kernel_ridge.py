@@ -13,8 +13,10 @@ from quenched.numerics.functions import Staged, evaluate, stage_scalar
 from quenched.numerics.precision import float64
 from quenched.results.curves import curve
 from quenched.results.dataset import summarise, with_record
+from quenched.simulate.instances.normals import numpy_normals
 from quenched.support import checks
 from quenched.support.checks import Floats
+from quenched.support.interruptions import interruptibly
 from quenched.tasks.kernel_task import Modes, Task, check_task, harmonic_modes, listed_modes
 
 MAX_SAMPLES = 20_000
@@ -89,7 +91,9 @@ def kernel_ridge(
         size, penalty, rows = int(task.n.flat[index]), float(task.ridge.flat[index]), []
         for repeat in range(seeds):
             draw = sampler(np.random.default_rng([seed, size, repeat]))
-            fits = [_fit(draw(size), penalty, task.noise_variance) for _ in range(2)]
+            fits = [
+                interruptibly(_fit, *draw(size), penalty, task.noise_variance) for _ in range(2)
+            ]
             clean_error, from_noise, train_error = np.mean([errors for errors, _ in fits], axis=0)
             from_inputs = np.sum((fits[0][1] - fits[1][1]) ** 2) / 2
             bias, variance = clean_error - from_inputs + unreachable, from_inputs + from_noise
@@ -137,10 +141,10 @@ def _gaussian_design(modes: Modes, rng: np.random.Generator, n: int) -> Design:
     counts = modes.multiplicities.astype(int)
     roots = np.sqrt(np.repeat(modes.eigenvalues, counts))
     truth = np.sqrt(np.repeat(modes.powers / counts, counts))
-    features = rng.standard_normal((len(roots), n))
+    features = numpy_normals(rng, (len(roots), n))
     labels = truth @ features + np.sqrt(modes.target_tail) * rng.standard_normal(n)
     features *= roots[:, None]
-    gram = features.T @ features + modes.kernel_tail * np.eye(n)
+    gram = interruptibly(np.matmul, features.T, features) + modes.kernel_tail * np.eye(n)
     features *= roots[:, None]
     return Design(gram, labels, features, truth)
 
@@ -156,7 +160,7 @@ def _on_sphere(
         return rows, np.sqrt(target) @ harmonics.zonal(d, len(target), rows[:, 0])
 
     def between(left: Floats, right: Floats) -> Floats:
-        cosines = np.clip(left @ right.T, -1, 1)
+        cosines = np.clip(interruptibly(np.matmul, left, right.T), -1, 1)
         if left is right:
             np.fill_diagonal(cosines, 1)
         return evaluate(profile, cosines.ravel()).reshape(cosines.shape)
@@ -171,9 +175,10 @@ def _on_sphere(
     return draw
 
 
-def _fit(design: Design, ridge: float, noise: float) -> tuple[list[float], Floats]:
+def _fit(
+    gram: Floats, labels: Floats, probes: Floats, truth: Floats, ridge: float, noise: float
+) -> tuple[list[float], Floats]:
     """The test error without noise, what noise adds and the training error; then the clean fit."""
-    gram, labels, probes, truth = design
     n = len(gram)
     if ridge > 1e-8 * np.trace(gram):
         inverse = np.linalg.inv(gram + ridge * np.eye(n))

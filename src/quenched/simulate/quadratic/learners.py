@@ -11,6 +11,7 @@ import numpy as np
 
 from quenched.simulate.quadratic.kernel_ridge import Sampler
 from quenched.support.checks import Floats
+from quenched.support.interruptions import interruptibly
 from quenched.tasks.kernel_task import Modes
 from quenched.tasks.least_squares import Method, Run
 
@@ -64,7 +65,7 @@ def reused_features(modes: Modes, run: Run, rngs: Generators) -> Learner:
     d, tail, batch = len(truth), modes.kernel_tail, run.method.batch_size
     rows = np.empty((len(rngs), n, d), np.float32)
     for rng, part in zip(rngs, rows, strict=True):
-        rng.standard_normal(dtype=np.float32, out=part)
+        interruptibly(rng.standard_normal, None, np.float32, part)
     noise = floor**0.5 * np.array([rng.standard_normal(n) for rng in rngs])
     batches = _batches(run.method, rngs)
 

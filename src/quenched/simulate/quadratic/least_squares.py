@@ -163,8 +163,8 @@ def _descend(
                 break
         if not now % _CHUNK:
             rates = run.rates(now + np.arange(float(_CHUNK))).tolist()
-            stop_if_abandoned()
             advance(seeds * _CHUNK)
+        stop_if_abandoned()
         change = learner.gradient(weights)
         if decay:
             change += decay * weights
