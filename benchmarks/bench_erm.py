@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import quenched as qn
+from benchmarks.bench_simulation import wall_and_cpu_seconds
 from benchmarks.timing import fresh_process, report, seconds
 
 FIRST_CURVE = """
@@ -95,13 +96,13 @@ def beside_erm(problems, alpha):
 
 def kinked_fits():
     noisy = qn.data.Teacher(qn.links.linear, noise=qn.noise.Gaussian(0.1))
-    huber, absolute = (
-        seconds(partial(qn.simulate.erm, qn.Problem(noisy, loss, ridge=0.1), 3, 400, 2), 3)
-        for loss in (qn.losses.huber(1.0), qn.losses.absolute)
-    )
-    report(
-        "simulate.erm, absolute loss over Huber's, d=400, alpha=3", absolute / huber, "x", at_most=2
-    )
+    problems = [qn.Problem(noisy, f, ridge=0.1) for f in (qn.losses.huber(1.0), qn.losses.absolute)]
+    for d in (400, 800):
+        fits = (partial(qn.simulate.erm, problem, 3, d, 2) for problem in problems)
+        huber, absolute = wall_and_cpu_seconds(*fits)
+        wall, cpu = np.median(absolute / huber, axis=0)
+        report(f"simulate.erm, absolute loss over Huber's, d={d}, alpha=3", wall, "x", at_most=2)
+        report("  the same in CPU time", cpu, "x")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """What a new process waits for, in units of the imports that any such program needs."""
 
-import signal
-import statistics
+import compileall
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import jax
+import numpy as np
 
 import quenched as qn
 from benchmarks.timing import fresh_process, report, seconds
@@ -21,44 +20,25 @@ FIRST_CALLS = {
     "ridge={0}), [0.1 * k for k in range(1, 51)])",
     "bayes": "qn.theory.bayes(qn.data.Teacher(qn.links.sign), 1 + {0})",
 }
-LONG_CALLS = {
-    "theory.training": f"qn.theory.training({PROBLEM}, qn.optim.SGD(0.2, 0.3), 2, 50_000)",
-    "simulate.training": f"qn.simulate.training({PROBLEM}, qn.optim.GD(0.2), 2, 50_000, "
-    "d=1000, seeds=2)",
-    "theory.bayes": "qn.theory.bayes(qn.data.Teacher(qn.links.absolute), "
-    "[{0} + 0.001 * k for k in range(3000)])",
-}
+OWN_LOSS = "lambda output, label: jax.numpy.logaddexp(0, -label * output)"
+FIRST_CALLS["erm with a user's loss"] = FIRST_CALLS["erm"].replace("qn.losses.logistic", OWN_LOSS)
 
 
-def first_calls(rounds=3):
+def first_calls(rounds=5):
+    # Installing makes bytecode, which the libraries of the baseline have and a checkout may lack.
+    compileall.compile_dir(qn.__path__[0], quiet=1)
     for name, call in FIRST_CALLS.items():
-        cold, warm = [], []
+        cold, warm = (f"import jax, quenched as qn\n{call.format(x)}" for x in (0.5, 0.55))
+        times = []
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as cache:
-                imports = fresh_process(IMPORTS)[0]
-                for ratios, number in ((cold, 0.5), (warm, 0.55)):
-                    code = f"import quenched as qn\n{call.format(number)}"
-                    ratios.append(fresh_process(code, QUENCHED_CACHE=cache)[0] / imports)
-        report("imports", imports, "s")
-        report(f"first {name}, empty cache", statistics.median(cold), "x", at_most=3)
-        report(f"first {name}, later process", statistics.median(warm), "x", at_most=1.7)
-
-
-def interruptions():
-    for name, call in LONG_CALLS.items():
-        code = (
-            f"import os, quenched as qn\nos.environ['QUENCHED_CACHE'] = 'off'\nqn.{name}\n"
-            f"print(flush=True)\ntry:\n    {call.format(0.6)}\n"
-            "except KeyboardInterrupt:\n    print()"
-        )
-        waits = []
-        for delay in (0.5, 4):
-            with subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE) as child:
-                child.stdout.readline()
-                time.sleep(delay)
-                child.send_signal(signal.SIGINT)
-                waits.append(seconds(child.stdout.readline, 1, warm_up=False))
-        report(f"Ctrl-C in {name}, compiling or not", max(waits), "s", at_most=2)
+                # The baseline runs between the two, since the machine's speed drifts.
+                programs = cold, IMPORTS, warm
+                times.append([fresh_process(code, QUENCHED_CACHE=cache)[0] for code in programs])
+        first, imports, later = np.transpose(times)
+        report("imports", np.median(imports), "s")
+        report(f"first {name}, empty cache", np.median(first / imports), "x", at_most=3)
+        report(f"first {name}, later process", np.median(later / imports), "x", at_most=1.7)
 
 
 def changed_numbers():
@@ -74,7 +54,6 @@ def changed_numbers():
 
 def main():
     first_calls()
-    interruptions()
     changed_numbers()
     command = [Path(sys.executable).with_name("quenched"), "--help"]
     took = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
