@@ -218,3 +218,39 @@ def test_a_long_result_prints_its_test_error():
     recorded = with_record(training.copy(), "theory", "training", {})
     assert "\n    test_error " in repr(recorded)
     xr.testing.assert_equal(recorded, training)
+
+
+def fluctuations(method="theory", **coords):
+    """A state in equilibrium at a temperature of 0.25, with a response that starts slowly."""
+    response = np.array([0, 1e-4, 0.01, 0.4, 0.8])
+    variables = {"decorrelation": ("lag", response / 4), "temperature": 0.25}
+    variables["decorrelation_stderr"] = "lag", np.full(5, 0.02)
+    coords |= {"lag": np.arange(5.0), "integrated_response": ("lag", response)}
+    arguments = {"d": 100} if method == "simulate" else {}
+    return result(method, "effective_temperature", variables, coords, arguments)
+
+
+def test_the_fluctuation_plot_starts_at_one_and_has_the_slope_minus_one_over_t():
+    ax = qn.plot(fluctuations(waiting_norm2=2.0), fluctuations("simulate", waiting_norm2=2.0))
+    x, y = ax.lines[0].get_data()
+    assert (x[0], x[-1]) == pytest.approx((1, 0.9))
+    assert y == pytest.approx((1 - x) / 0.25)
+    assert (ax.get_xscale(), ax.get_yscale()) == ("linear", "linear")
+    assert ax.get_xlabel().startswith("correlation")
+    assert ax.get_ylabel().startswith("response")
+    bar = ax.containers[0].lines[2][0].get_segments()[0]
+    assert bar == pytest.approx(np.array([[0.99, 0], [1.01, 0]]))
+
+
+@pytest.mark.parametrize("coords", [{}, {"waiting_norm2": 0.0}])
+def test_without_a_norm_to_scale_by_the_response_is_drawn_against_the_decorrelation(coords):
+    ax = qn.plot(fluctuations(waiting_norm2=2.0), fluctuations(**coords))
+    for line in ax.lines:
+        assert line.get_ydata() == pytest.approx(4 * line.get_xdata())
+    assert ax.get_xlabel().startswith("decorrelation")
+    assert ax.get_xscale() == "linear"
+
+
+def test_the_decorrelation_can_still_be_asked_for_by_name():
+    ax = qn.plot(fluctuations(waiting_norm2=2.0), quantities="decorrelation")
+    assert ax.lines[0].get_xydata()[-1] == pytest.approx([0.8, 0.2])

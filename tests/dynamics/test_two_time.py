@@ -157,7 +157,7 @@ def test_persistent_sgd_has_no_single_temperature(persistent):
     assert (whole.lag_from, whole.lag_to) == (0, 2)
     late = qn.effective_temperature(persistent, 8, (0.6, 1))
     assert float(late.temperature) == pytest.approx(0.16, abs=0.015)
-    assert "integrated response" in qn.plot(late).get_xlabel()
+    assert "response" in qn.plot(late).get_ylabel()
 
 
 def test_a_transient_is_not_given_a_temperature_silently(persistent):

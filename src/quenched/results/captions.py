@@ -14,6 +14,8 @@ _TITLES = {
     "decorrelation": r"decorrelation $\Delta C$",
     "integrated_response": r"integrated response $\chi$",
     "n": "samples $n$",
+    "scaled_correlation": r"correlation $C(t, t_w)\,/\,C(t_w, t_w)$",
+    "scaled_response": r"response $\chi(t, t_w)\,/\,C(t_w, t_w)$",
     "test_cdf": "test CDF",
     "test_mse": "test MSE",
     "train_cdf": "train CDF",

@@ -21,7 +21,8 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _MARKERS = "os^Dv<>p"
 _MOST_MARKERS = 25
 _MOST_LEGEND_ENTRIES = 14
-_ABSCISSAE = {"step": "time", "lag": "integrated_response"}
+_PARAMETRIC = ("scaled_correlation", "decorrelation", "integrated_response")
+_ABSCISSAE = {"step": ("time",), "lag": _PARAMETRIC}
 _UNITS = {"unit", "other_unit", "direction", "other_direction", "class"}
 _ERRORS = ("error", "mse", "loss", "squared_bias", "variance")
 _POINTS: dict[str, Any] = {"markersize": 3.5, "markerfacecolor": "white", "linestyle": "None"}
@@ -82,8 +83,9 @@ def draw(
 
 
 def _abscissa(curves: list[xr.Dataset], dimension: str) -> str:
-    if all(_ABSCISSAE.get(dimension) in curve.coords for curve in curves):
-        return _ABSCISSAE[dimension]
+    for usual in _ABSCISSAE.get(dimension, ()):
+        if all(usual in curve.coords for curve in curves):
+            return usual
     # A curve over the ridge at one alpha, or the points of a store, vary in another coordinate.
     first = next(curve for curve in curves if dimension in curve.dims)
     if dimension not in first.coords or np.unique(first[dimension]).size == 1:
@@ -137,7 +139,8 @@ def _set_up(panel: Axes, lines: list[_Line], name: str, abscissa: str, own: bool
         return categories
     x = max(xs, key=len)
     y = np.concatenate([np.ravel(line.values[name]) for line in lines]).astype(float)
-    if is_log := scales.is_logarithmic(x):
+    # The slope of a fluctuation–dissipation plot means something on linear axes only.
+    if is_log := abscissa not in _PARAMETRIC and scales.is_logarithmic(x):
         panel.set_xscale("log")
         if own:
             scales.plain_log_ticks(panel.xaxis, x)
@@ -176,20 +179,24 @@ def _draw(
     upper = line.get(f"{name}_upper", line[name].astype(float) + stderr)
     flagged = line.get("status", xr.DataArray("ok")) != "ok"
     flagged = flagged.any([dim for dim in flagged.dims if dim not in line[name].dims])
-    columns = [np.ravel(a) for a in xr.broadcast(line[abscissa], line[name], lower, upper, flagged)]
+    sideways = line.coords.get(f"{abscissa}_stderr", xr.DataArray(0)).fillna(0)
+    columns = [
+        np.ravel(column)
+        for column in xr.broadcast(line[abscissa], line[name], lower, upper, flagged, sideways)
+    ]
     if categories:
         columns[0] = np.array([categories.index(value) for value in columns[0].tolist()])
     is_log = panel.get_xscale() == "log"
-    ordered = abscissa not in _ABSCISSAE.values() and np.unique(columns[0]).size == columns[0].size
+    distinct = np.unique(columns[0]).size == columns[0].size
+    ordered = distinct and abscissa not in ("time", *_PARAMETRIC)
     order = np.argsort(columns[0]) if ordered else np.arange(columns[0].size)
     order = order[columns[0][order] > 0] if is_log else order
-    x, y, low, high, failed = (column[order] for column in columns)
+    x, y, low, high, failed, width = (column[order] for column in columns)
     if marker:
         at = _spread_out(np.log(x) if is_log else x)
         bars = np.nan_to_num([(y - low)[at], (high - y)[at]])
-        panel.errorbar(
-            x[at], y[at], bars, marker=marker, color=colour, zorder=3, elinewidth=0.9, **_POINTS
-        )
+        style = {"marker": marker, "color": colour, "zorder": 3, "elinewidth": 0.9, **_POINTS}
+        panel.errorbar(x[at], y[at], bars, width[at] if width.any() else None, **style)
     else:
         # A point between two gaps has no line to show it.
         present = np.pad(np.isfinite(y), 1)
@@ -198,6 +205,8 @@ def _draw(
         panel.plot(x, y, color=colour, linewidth=1.5, **dots)
         if np.any(low < y):
             panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        if width.any():
+            panel.fill_betweenx(y, x - width, x + width, color=colour, alpha=0.2, linewidth=0)
     if (doubtful := failed & np.isfinite(y)).any():
         return {Caption("see status"): panel.plot(x[doubtful], y[doubtful], **_DOUBT)[0]}
     return {}

@@ -11,6 +11,7 @@ import xarray as xr
 from quenched.results import captions, families, heat_maps, line_plots
 from quenched.results.captions import Caption
 from quenched.results.dataset import headline_quantities, record_of, running_dimension, summarise
+from quenched.results.fluctuation_plot import is_fluctuation_curve, response_against_correlation
 from quenched.results.line_plots import COLOURS, Curve
 from quenched.support import checks
 
@@ -27,7 +28,8 @@ def plot(
 
     A theory and a simulation of the same problem share a colour. Bars and bands span one standard
     error, or a forecast's interval. Points that span decades get logarithmic axes, which leave out
-    step 0. A sweep over two parameters is a heat map, on which failed points are marked.
+    step 0. A sweep over two parameters is a heat map, on which failed points are marked. Results of
+    `effective_temperature` give the fluctuation–dissipation plot, response against correlation.
 
     Parameters
     ----------
@@ -60,9 +62,14 @@ def plot(
     labels = [labels] if isinstance(labels, str) else labels
     if labels is not None and len(labels) != len(results):
         raise ValueError(f"labels must have {len(results)} entries, got {len(labels)}.")
+    shown = [summarise(result) for result in results]
+    if quantities is None and all(map(is_fluctuation_curve, shown)):
+        shown = response_against_correlation(shown)
     curves = [
-        Curve(summarise(result), record_of(result), name)
-        for result, name in zip(results, families.names(results, labels), strict=True)
+        Curve(values, record_of(result), name)
+        for values, result, name in zip(
+            shown, results, families.names(results, labels), strict=True
+        )
     ]
     dimension = next(filter(None, (_dimension(curve.values) for curve in curves)), None)
     if dimension is None:
