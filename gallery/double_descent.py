@@ -34,7 +34,7 @@ for ax, names in [
     (axes[2], ("weight_norm2", "train_loss")),
 ]:
     for name in names:
-        (line,) = ax.loglog(widths / alpha, curve[name], label=name)
+        (line,) = ax.loglog(widths / alpha, curve[name], label=name.replace("_", " "))
         ax.errorbar(
             few / alpha, runs[name], runs[f"{name}_stderr"], fmt="o", ms=3, color=line.get_color()
         )

@@ -82,6 +82,8 @@ for share in (0.1, 0.2, 0.3, 0.5):
     axes[4].loglog(variances, edges, label=f"ρ = {share}")
 axes[4].axhline(2, color="k", ls="--", lw=0.8)
 axes[4].set(title="1.2.6: separability", xlabel="Δ", ylabel="α*")
+axes[4].set_yticks([2, 3, 5, 10, 20], ["2", "3", "5", "10", "20"])
+axes[4].set_yticks([], minor=True)
 even, uneven = (qn.thresholds.separability(Clusters(1e6, share)) for share in (0.5, 0.2))
 claim(
     "Δ → ∞ gives Cover's α* = 2 at ρ = 0.5, and more otherwise",

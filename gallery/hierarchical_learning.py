@@ -23,6 +23,7 @@ overlaps.plot([first.threshold, second.threshold], [0, 0], "k.", label="threshol
 overlaps.set(xlabel=r"$\alpha = n/d$", ylabel="overlap $m$")
 overlaps.legend(frameon=False)
 qn.plot(theory, runs, quantities="test_error", ax=errors, labels=["", ""])
+errors.set_xscale("linear")
 
 claim("z₁ is learnt from α ≈ 0.575", f"{first.threshold:.4f}", abs(first.threshold - 0.575) < 1e-3)
 holds = abs(second.threshold - np.pi**2 / 4) < 2e-3
