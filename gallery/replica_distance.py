@@ -22,7 +22,9 @@ def solvable(fraction, persistence):
     arguments = SOLVABLE, qn.optim.PersistentSGD(0.2, fraction, persistence), 0.5
     # The thesis stops at ‖gradient‖²/(b·n) = 1e-10.
     stop = np.sqrt(1e-10 * fraction * 0.5)
-    runs = qn.simulate.training(*arguments, 20_000, d=size(400, 750), stop_gradient_below=stop, **RUNS)
+    runs = qn.simulate.training(
+        *arguments, 20_000, d=size(400, 750), stop_gradient_below=stop, **RUNS
+    )
     assert runs.stopped.all()
     return qn.theory.training(*arguments, size(300, 2000), **THEORY), runs
 
