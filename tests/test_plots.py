@@ -254,3 +254,11 @@ def test_without_a_norm_to_scale_by_the_response_is_drawn_against_the_decorrelat
 def test_the_decorrelation_can_still_be_asked_for_by_name():
     ax = qn.plot(fluctuations(waiting_norm2=2.0), quantities="decorrelation")
     assert ax.lines[0].get_xydata()[-1] == pytest.approx([0.8, 0.2])
+
+
+def test_slices_of_one_simulation_take_the_colours_of_the_slices_of_its_theory():
+    problem = qn.Problem(DATA, qn.losses.square)
+    slices = [erm(method, problem, ALPHA, k) for k in (1, 2) for method in ("theory", "simulate")]
+    ax = qn.plot(*slices, quantities="m", labels=["first", "", "second", ""])
+    first, its_points, second, their_points = (line.get_color() for line in ax.lines)
+    assert first == its_points != second == their_points

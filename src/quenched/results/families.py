@@ -1,7 +1,7 @@
 """Which results in a figure answer the same question, and the words that tell the rest apart."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +107,9 @@ def names(results: Sequence[xr.Dataset], labels: Sequence[str] | None) -> list[N
         # An unlabelled result takes the colours of its theory, or else of the result before it.
         families = []
         for index, (label, leader) in enumerate(zip(labels, leaders, strict=True)):
-            own = label or (labels[leader] if calls[index].simulated else "")
+            # Slices of one theory have one leader, but each has a label of its own.
+            theory = next(_theories(calls, index), leader)
+            own = label or (labels[theory] or labels[leader] if calls[index].simulated else "")
             families.append(captions.of_label(own or "") if own or not index else families[-1])
     return [
         Name(family, _simulation(call, calls, families) if call.simulated else None)
@@ -115,12 +117,17 @@ def names(results: Sequence[xr.Dataset], labels: Sequence[str] | None) -> list[N
     ]
 
 
+def _theories(calls: list[_Call], index: int) -> Iterator[int]:
+    """Those that a simulation follows: first the ones before it, from the nearest."""
+    order = [*range(index)[::-1], *range(index, len(calls))]
+    return (other for other in order if calls[index].follows(calls[other]))
+
+
 def _leader(calls: list[_Call], index: int) -> int:
     """The nearest theory that a simulation follows, or else the first result of the same call."""
     call = calls[index]
-    for other in [*range(index)[::-1], *range(index, len(calls))]:
-        if call.follows(calls[other]):
-            return _leader(calls, other)
+    if (theory := next(_theories(calls, index), None)) is not None:
+        return _leader(calls, theory)
     return next(
         k
         for k, other in enumerate(calls)
