@@ -24,9 +24,7 @@ def run(optimizer, alpha, lag, variance=1.0, waits=(WAIT,), problem=FRUSTRATED, 
 
 
 def chord(result, wait=WAIT, lag=None):
-    curve = qn.effective_temperature(result, wait, (0, lag or float(result.time[-1]) - wait))
-    norm2 = result.q.swap_dims(step="time").sel(time=wait, method="nearest").item()
-    return curve.assign_coords(waiting_norm2=norm2)
+    return qn.effective_temperature(result, wait, (0, lag or float(result.time[-1]) - wait))
 
 
 def panel(title, curves):

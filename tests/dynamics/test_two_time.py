@@ -153,7 +153,9 @@ def persistent():
 def test_persistent_sgd_has_no_single_temperature(persistent):
     with pytest.warns(qn.QuenchedWarning, match="no plateau"):
         whole = qn.effective_temperature(persistent, 8, (0, 2))
-    assert float(whole.temperature) == pytest.approx(0.094, abs=0.004)
+    # 24 simulations at d = 1,000 and this waiting time give 0.0905 ± 0.0010.
+    assert float(whole.temperature) == pytest.approx(0.0905, abs=0.004)
+    assert whole.waiting_norm2 == persistent.q[160]
     assert (whole.lag_from, whole.lag_to) == (0, 2)
     late = qn.effective_temperature(persistent, 8, (0.6, 1))
     assert float(late.temperature) == pytest.approx(0.16, abs=0.015)

@@ -37,7 +37,8 @@ def effective_temperature(
     -------
     xarray.Dataset
         `temperature` and its standard error, with the window as `lag_from` and `lag_to`, and
-        `decorrelation` against `integrated_response`, which `plot` draws.
+        `decorrelation` against `integrated_response`, which `plot` draws in units of
+        `waiting_norm2`, the mean square of a weight at $t_w$.
 
     Examples
     --------
@@ -82,6 +83,7 @@ def effective_temperature(
             "lag": lag,
             "integrated_response": ("lag", response),
             "waiting_time": float(run.waiting_time),
+            "waiting_norm2": _mean_over_units(run.q)[0],
             "lag_from": lag[low],
             "lag_to": lag[high],
         },

@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from quenched.numerics.executables import executable, result_of
+from quenched.numerics.executables import executable
+from quenched.support.interruptions import result_of
 
 Function = Callable[..., Any]
 

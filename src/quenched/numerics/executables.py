@@ -17,9 +17,7 @@ import jaxlib.version
 from jax.experimental import serialize_executable
 
 from quenched.support import disk_cache
-from quenched.support.interruptions import in_background, result_of
-
-__all__ = ["executable", "result_of"]
+from quenched.support.interruptions import in_background
 
 _OUR_CODE = ("quenched", "jax", "jaxlib", "builtins")
 

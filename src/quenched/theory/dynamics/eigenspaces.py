@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
+import scipy
 
 from quenched.model.feature_map import Hermite
 from quenched.model.source import Data
@@ -132,5 +132,5 @@ def _gauss_rule(
         if beside[-1] <= 1e-11 * max(np.abs(diagonal)):
             break
         basis[k + 1] = image / beside[-1]
-    nodes, vectors = eigh_tridiagonal(np.array(diagonal), np.array(beside[:-1]))
+    nodes, vectors = scipy.linalg.eigh_tridiagonal(np.array(diagonal), np.array(beside[:-1]))
     return nodes, mass * vectors[0] ** 2
