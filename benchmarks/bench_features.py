@@ -6,13 +6,9 @@ import numpy as np
 from scipy.stats import ortho_group
 
 import quenched as qn
-from benchmarks.timing import released_seconds, report, seconds
+from benchmarks.timing import README_CURVE, released_seconds, report, seconds
 
 ROTATION = ortho_group.rvs(3, random_state=1)
-README_CURVE = (
-    "qn.theory.training(qn.Problem(qn.data.TwoClusters(0.5), qn.losses.logistic), "
-    "qn.optim.SGD(0.2, 0.3), 2, 100, qn.Init(0.01))"
-)
 
 
 def staircase(z):

@@ -100,6 +100,18 @@ def test_a_ringing_run_cannot_hide_what_it_forgets_at_a_loose_tolerance():
     assert_agree(theory, exact, exact.data_vars, sigmas=5)
 
 
+@pytest.mark.parametrize(
+    ("alpha", "rate", "momentum", "variance"),
+    [(0.56, 0.38, 0.95, 0), (2.59, 0.24, 0.9, 1)],
+)
+def test_error_bars_allow_for_momentum_repeating_a_small_error(alpha, rate, momentum, variance):
+    problem = qn.Problem(data.Teacher(links.linear), losses.square)
+    run = optim.GD(rate, momentum), alpha, 60, qn.Init(variance)
+    theory = qn.theory.training(problem, *run, tolerance=5e-3)
+    exact = linear_descent(alpha, 0, rate, variance, 60, momentum)
+    assert_agree(theory, exact, exact.data_vars)
+
+
 def test_too_coarse_a_history_is_detected_and_refined():
     problem = qn.Problem(data.Teacher(links.linear), losses.square)
     theory = qn.theory.training(problem, optim.SGD(0.1, 0.8, 0.95), 1.5, 150, tolerance=2e-4)

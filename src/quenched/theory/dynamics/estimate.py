@@ -26,7 +26,7 @@ SMOOTH = ("m", "q", "train_loss", "distance")
 """The curves on which detail is checked. The others are too noisy to show it."""
 _ROUNDING = 1e-6
 _ERROR_PER_NEGLECT = 0.04
-"""No exact curve has been off by more, per unit of the largest relative amplitude neglected."""
+"""The most that exact curves with no momentum err, per unit of relative amplitude neglected."""
 _NON_NEGATIVE = ("train_error", "train_loss", "support_fraction", "distance")
 
 
@@ -92,8 +92,12 @@ class Estimate:
         """
         scale = np.maximum.accumulate(abs(self.values.mean[name]))
         bound = (self._bound * scale.T).T
+        # Both levels may skip the same small vector, and momentum repeats what that costs.
+        resolution = detail_at(self.effort.level, self.process).resolution
+        repeats = max(1, self.process.training.optimizer.gain / 4)
+        skipped = repeats * np.minimum(bound, _ERROR_PER_NEGLECT * resolution * scale)
         if not self._changes.count:
-            return np.asarray(bound / 2)
+            return np.asarray(np.maximum(bound / 2, skipped))
         change = np.maximum.accumulate(self._changes.beyond_noise(name))
         if self.process.noiseless:
             # A ringing run's forgetting makes noise that hides it, so allow only for this level's.
@@ -101,9 +105,7 @@ class Estimate:
             noise = np.maximum.accumulate(self.values.stderr(name)) * share**0.5
             seen = np.maximum.accumulate(abs(self._changes.mean[name]) - 2 * noise)
             change = np.maximum(change, np.minimum(seen, bound))
-        # Both levels may skip the same small vector.
-        skipped = _ERROR_PER_NEGLECT * detail_at(self.effort.level, self.process).resolution * scale
-        return np.asarray(np.maximum(change / 2, np.minimum(bound, skipped)))
+        return np.asarray(np.maximum(change / 2, skipped))
 
     def extrapolation(self, name: str) -> Floats:
         """How much of the step to N = ∞ is clearly more than noise."""
