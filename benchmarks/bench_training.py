@@ -68,6 +68,7 @@ def growth_with_steps():
     for steps in (200, 2000, 20_000):
         _, peak, (took,) = fresh_process(
             "from benchmarks.bench_training import *\n"
+            "from benchmarks.timing import seconds\n"
             "long_run(2)\n"
             f"print(seconds(lambda: long_run({steps}), {1 + 400 // steps}, warm_up=False))"
         )

@@ -1,6 +1,7 @@
 """Failures, limits, reproducibility and the simulator's own options."""
 
 import functools
+import gc
 import json
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from helpers import compilations
 
 import quenched as qn
 from quenched import data, links, losses, optim
+from quenched.numerics.particles import Particles
 from quenched.support import threads
 from quenched.theory.dynamics import accuracy
 
@@ -165,3 +167,14 @@ def test_one_dataset_has_one_minimum_from_any_start():
 def test_a_spectral_start_already_overlaps_with_the_teacher():
     runs = SIMULATE(SIGN, optim.GD(0.01), 4, 1, "spectral", d=300, per_seed=True)
     assert (abs(runs.m) > 0.7).all()
+
+
+def test_a_finished_run_frees_its_particles_without_the_cycle_collector():
+    problem = qn.Problem(data.TwoClusters(0.5), losses.logistic)
+    gc.collect()
+    gc.disable()
+    try:
+        qn.theory.training(problem, optim.GD(0.2), 2, 3, tolerance=0.1)
+        assert not any(type(held) is Particles for held in gc.get_objects())
+    finally:
+        gc.enable()

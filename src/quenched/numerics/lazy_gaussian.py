@@ -5,6 +5,7 @@ a new one along what the other side has revealed, and leaves it fresh noise else
 """
 
 import functools
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +113,8 @@ def lazy_matrix(columns: Frame, rows: Frame, ratio: float, capacity: int) -> tup
         Side(columns, rows.size, 1.0, capacity),
         Side(rows, columns.size, ratio, capacity),
     )
-    forward.other, backward.other = backward, forward
+    # A cycle would keep the particles of every finished run until a rare full collection.
+    forward.other, backward.other = weakref.proxy(backward), weakref.proxy(forward)
     return forward, backward
 
 

@@ -6,6 +6,7 @@ from quenched.numerics.compilation import padded_size
 from quenched.support import checks
 from quenched.support.errors import ConvergenceError, warn
 from quenched.theory.dynamics.effort import Effort
+from quenched.theory.dynamics.eigenspaces import is_reduced
 from quenched.theory.dynamics.estimate import FEWEST_SAMPLES, SMOOTH, Estimate
 from quenched.theory.dynamics.process import TILE, Process, detail_at
 from quenched.theory.dynamics.scrambles import BlowUpError
@@ -22,13 +23,10 @@ _CONTROLLED = (*_TRAINING_SIDE, "test_error")
 
 def solve(process: Process, tolerance: float, seed: int) -> Estimate:
     """Add samples, particles and detail until the tolerance is met, or warn that it is not."""
-    effort = starting_effort(process)
+    effort, samples = _first_attempt(process, tolerance)
     checks.memory(effort.bytes(process), "The solver", "Use fewer units, steps or waiting steps.")
     budget = max(_WORK_BUDGET, 4 * FEWEST_SAMPLES * effort.work(process))
-    estimate, samples, blown_at = Estimate(process, effort, seed), FEWEST_SAMPLES, 0
-    if process.training.problem.data.label_kind != "real" and not process.noiseless:
-        # Counting misclassified particles sets the need, which saves a round if it is foreseen.
-        samples = max(samples, min(round(0.05 / tolerance**2 / effort.particles), 12))
+    estimate, blown_at = Estimate(process, effort, seed), 0
     while True:
         effort, cost = estimate.effort, estimate.effort.work(process)
         try:
@@ -72,6 +70,20 @@ def starting_effort(process: Process) -> Effort:
     wanted = training.replicas * training.problem.units * vectors * min(max(4 * crowding, 12), 200)
     part = min(padded_size(math.ceil(wanted / TILE), 1), 8)
     return Effort(4 * part, part, 0)
+
+
+def _first_attempt(process: Process, tolerance: float) -> tuple[Effort, int]:
+    """Counting misclassified particles sets the need, which saves a round if it is foreseen."""
+    effort = starting_effort(process)
+    counted = process.training.problem.data.label_kind != "real"
+    needed = counted * 0.05 / tolerance**2 / effort.particles
+    larger = effort._replace(tiles=4 * effort.tiles)
+    if needed > 12 and is_reduced(process) and _feasible(process, larger, _WORK_BUDGET / 4):
+        # Each scramble pays for its eigenspaces, however few its particles.
+        return larger, FEWEST_SAMPLES
+    return effort, FEWEST_SAMPLES if process.noiseless else max(
+        FEWEST_SAMPLES, round(min(needed, 12))
+    )
 
 
 def _better_effort(

@@ -41,7 +41,8 @@ def kernels_of(
         by_scramble = values.reshape(count, tiling.tiles, *values.shape[1:]).swapaxes(1, 2)
         return by_scramble.reshape(count, values.shape[1], -1)[..., :particles].copy()
 
-    log, curvatures = [], []
+    log, kept = [], min(tiling.tiles * TILE, _RECORDED_CURVATURES) * by_adjoint
+    curvatures = np.zeros((count, steps + 1 - first, kept), np.float32)
     for index, step in enumerate(scrambles.run()):
         pull = step.pull
         squares = np.vecdot(scrambles.slopes, scrambles.slopes).mean(axis=1)
@@ -51,34 +52,43 @@ def kernels_of(
         log.append(
             (recorded(pull.slopes, size), squares, scrambles.norms.mean(axis=1), mean + 0 * squares)
         )
-        if by_adjoint and index >= first:
-            # A sample that is never seen again acts only through the mean curvature.
-            curvatures.append(recorded(pull.curvatures, _RECORDED_CURVATURES)[:, 0] * reused)
+        # A sample that is never seen again acts only through the mean curvature.
+        if by_adjoint and reused and index >= first:
+            curvatures[:, index - first] = recorded(pull.curvatures, kept)[:, 0]
     slopes, squares, norms, means = (np.stack(part, axis=1) for part in zip(*log, strict=True))
     found = {
         "noise_kernel": _products(slopes[:, :steps], recorded(space.weights, size), waiting)
         * reused
     }
+    del log, slopes
     found["noise_kernel"][:, waiting, np.arange(len(waiting))] = squares[:, waiting]
     found["noise_kernel"] *= process.samples_per_weight
     if training.problem.spherical:
         found["multiplier"] = _over(norms[:, 1:] - 1, plan.rate)
     if by_adjoint:
-        weights = recorded(space.weights, _RECORDED_CURVATURES)[:, 0]
-        record = adjoint.Record(
-            np.stack(curvatures, 1), weights, means[:, first:], norms[:, first:]
-        )
-        kick, force, memory = adjoint.responses(process, record, int(first))
-        square = {
-            "response": kick,
-            "integrated_response": np.cumsum(force[..., ::-1], axis=2)[..., ::-1],
-            "memory_kernel": -_over(np.tril(memory[:, :-1, :-1], -1), plan.rate[first:]),
-        }
-        for name, values in square.items():
-            later = values[:, : steps - first, waiting - first]
-            found[name] = np.pad(later, ((0, 0), (first, 0), (0, 0)))
         found["curvature"] = process.alpha * means[:, :steps]
-    return ({name: values[k] for name, values in found.items()} for k in range(count))
+        weights = recorded(space.weights, _RECORDED_CURVATURES)[:, 0]
+        record = adjoint.Record(curvatures, weights, means[:, first:], norms[:, first:])
+        responses = adjoint.responses(process, record, int(first))
+        del record, curvatures
+    for k in range(count):
+        own = {name: values[k] for name, values in found.items()}
+        yield own | _at_waiting_steps(process, *(x[k] for x in responses)) if by_adjoint else own
+
+
+def _at_waiting_steps(process: Process, kick: Floats, force: Floats, memory: Floats) -> Curves:
+    """From one scramble's responses, which start at the first waiting step, to (step, waiting)."""
+    training = process.training
+    first, later = training.waiting_steps[0], training.waiting_steps - training.waiting_steps[0]
+    square = {
+        "response": kick,
+        "integrated_response": np.cumsum(force[:, ::-1], axis=1)[:, ::-1],
+        "memory_kernel": -_over(np.tril(memory[:-1, :-1], -1), training.plan.rate[first:]),
+    }
+    return {
+        name: np.pad(values[: training.steps - first, later], ((first, 0), (0, 0)))
+        for name, values in square.items()
+    }
 
 
 def _products(slopes: np.ndarray, weights: np.ndarray, waiting: np.ndarray) -> Floats:

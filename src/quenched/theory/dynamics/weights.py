@@ -26,7 +26,7 @@ class WeightSide(NamedTuple):
 def exact_weights(process: Process, scrambles: int, capacity: int, fineness: float) -> WeightSide:
     data = process.training.problem.data
     eigenvalues, fractions, signal = eigenspaces_of(process, fineness)
-    space = Frame(scrambles, capacity, fractions / fractions.sum())
+    space = Frame(scrambles, capacity, fractions / fractions.sum(), data.directions)
     squares = signal / np.maximum(eigenvalues, 1e-300) if data.reads_fields else signal
     teacher = _mixing(process) @ space.fresh(data.directions, np.sqrt(squares))
     return WeightSide(space, space.by_eigenspace(np.sqrt(eigenvalues)), teacher)
