@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from quenched.support.resources import available_memory, cores
 
-__all__ = ["cores", "in_threads", "stop_if_abandoned"]
+__all__ = ["cores", "in_threads", "one_blas_thread", "stop_if_abandoned"]
 
 T = TypeVar("T")
 _worker = threading.local()
@@ -50,6 +50,11 @@ def stop_if_abandoned() -> None:
     """Long tasks call this now and then, so that an error or Ctrl-C elsewhere ends them."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[None]:
+    """NumPy and SciPy each have a BLAS, whose idle threads spin and so slow the other's down."""
+    return _sharing_blas(cores())
 
 
 @contextlib.contextmanager
