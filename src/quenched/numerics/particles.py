@@ -173,7 +173,7 @@ class Particles(Frame):
     def _measure_new_rows(self, count: int) -> tuple[Floats, Floats]:
         """For the next `count` rows: their coordinates, and the Gram matrix of what those miss."""
         used, rows = self.used, self._rows[:, : self.used + count]
-        products = self.total(rows[:, used:] @ rows.mT)
+        products = self.total(_by_tile(rows[:, used:], rows.mT))
         old = products[..., :used] @ self._to_axes[:, :used, :used].mT
         return old, products[..., used:] - old @ old.mT
 
@@ -186,8 +186,19 @@ class Particles(Frame):
 
     def _along_axes(self, scaled: Any) -> Floats:
         known = np.s_[: self.used]
-        return self.total(scaled @ self._rows[:, known].mT) @ self._to_axes[:, known, known].mT
+        return (
+            self.total(_by_tile(scaled, self._rows[:, known].mT))
+            @ self._to_axes[:, known, known].mT
+        )
 
     def _combine(self, coordinates: Floats) -> Any:
         known = np.s_[: coordinates.shape[2]]
-        return self.spread(coordinates @ self._to_axes[:, known, known]) @ self._rows[:, known]
+        mixing = self.spread(coordinates @ self._to_axes[:, known, known])
+        return _by_tile(mixing, self._rows[:, known])
+
+
+def _by_tile(vectors: Any, matrices: Any) -> Any:
+    """vectors @ matrices. For very few vectors BLAS is up to thrice as fast one at a time."""
+    if vectors.shape[1] in (2, 3):
+        return (vectors[:, :, None] @ matrices[:, None])[:, :, 0]
+    return vectors @ matrices

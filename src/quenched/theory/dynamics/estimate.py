@@ -44,6 +44,7 @@ class Estimate:
         self.process, self.effort, self.seed = process, effort, seed
         self.values, self._extrapolations, self._changes = Tally(), Tally(), Tally()
         self._own: list[Curves] = []
+        self._resolution = detail_at(effort.level, process).resolution
         self._neglected = np.zeros(process.training.steps + 1)
         self._coarser: list[Curves] = below._own if below else []
 
@@ -93,9 +94,8 @@ class Estimate:
         scale = np.maximum.accumulate(abs(self.values.mean[name]))
         bound = (self._bound * scale.T).T
         # Both levels may skip the same small vector, and momentum repeats what that costs.
-        resolution = detail_at(self.effort.level, self.process).resolution
         repeats = max(1, self.process.training.optimizer.gain / 4)
-        skipped = repeats * np.minimum(bound, _ERROR_PER_NEGLECT * resolution * scale)
+        skipped = repeats * np.minimum(bound, _ERROR_PER_NEGLECT * self._resolution * scale)
         if not self._changes.count:
             return np.asarray(np.maximum(bound / 2, skipped))
         change = np.maximum.accumulate(self._changes.beyond_noise(name))
