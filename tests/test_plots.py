@@ -184,6 +184,15 @@ def test_a_label_is_mathematics_only_if_it_is_valid():
     assert found == [("$x^$", False), ("$x^2$", True)]
 
 
+def test_one_decade_on_the_users_own_axes_has_few_plain_labels():
+    curve = erm("theory", qn.Problem(DATA, LOSSES[0]), np.geomspace(0.15, 1.6, 8), 1)
+    ax = qn.plot(curve, quantities="test_error", ax=plt.subplots(figsize=(3, 2))[1])
+    ax.figure.canvas.draw()
+    low, high = ax.get_xlim()
+    shown = [t for t in ax.get_xticklabels(which="both") if low < t.get_position()[0] < high]
+    assert [t.get_text() for t in shown if t.get_text()] == ["0.2", "0.5", "1"]
+
+
 def test_a_scaling_law_gets_logarithmic_axes():
     step = np.r_[0, 10 ** np.arange(10)]
     errors = {"test_mse": ("step", (1.0 + step) ** -0.5), "train_error": ("step", 0.9**step)}

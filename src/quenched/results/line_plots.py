@@ -142,8 +142,8 @@ def _set_up(panel: Axes, lines: list[_Line], name: str, abscissa: str, own: bool
     # The slope of a fluctuation–dissipation plot means something on linear axes only.
     if is_log := abscissa not in _PARAMETRIC and scales.is_logarithmic(x):
         panel.set_xscale("log")
-        if own:
-            scales.plain_log_ticks(panel.xaxis, x)
+        earlier = panel.dataLim.intervalx
+        scales.plain_log_ticks(panel.xaxis, np.r_[x, earlier[np.isfinite(earlier)]])
     span = scales.span(y) if name.endswith(_ERRORS) else 1
     if is_log and abscissa in ("step", "time"):
         falls_far = span >= 10
