@@ -118,3 +118,18 @@ def test_overlapping_pools_give_blas_its_threads_back(monkeypatch):
         assert limits() == {1}
         list(second)
         assert limits() == {2}
+
+
+def test_threads_are_kept_and_work_again_after_a_failure(monkeypatch):
+    together = threading.Barrier(2)
+
+    def task():
+        together.wait(60)
+        threads.stop_if_abandoned()
+        return threading.current_thread()
+
+    monkeypatch.setattr(threads, "cores", lambda: 2)
+    first = set(threads.in_threads([task, task]))
+    with pytest.raises(ZeroDivisionError):
+        list(threads.in_threads([lambda: 1 / 0, int]))
+    assert set(threads.in_threads([task, task])) == first

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -16,6 +17,8 @@ __all__ = ["cores", "in_threads", "one_blas_thread", "stop_if_abandoned"]
 
 T = TypeVar("T")
 _worker = threading.local()
+_idle_pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
+"""By process, since threads do not survive a fork, and by size."""
 # Reentrant, since the garbage collector may close an abandoned generator at any moment.
 _blas_lock = threading.RLock()
 _pool_sizes: list[int] = []
@@ -31,19 +34,43 @@ def in_threads(tasks: Iterable[Callable[[], T]], bytes_each: float = 1) -> Itera
         yield from (task() for task in tasks)
         return
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
+
+    def run(task: Callable[[], T]) -> T:
+        _worker.stop = abandoned
+        return task()
+
     pending: deque[Future[T]] = deque()
-    with _sharing_blas(workers):
+
+    def oldest() -> T:
+        # It stays pending while it is awaited, so that Ctrl-C does not lose track of it.
+        pending[0].result()
+        return pending.popleft().result()
+
+    with _borrowed_pool(workers) as pool, _sharing_blas(workers):
         try:
             for task in tasks:
-                pending.append(pool.submit(task))
+                pending.append(pool.submit(run, task))
                 if len(pending) > 3 * workers:
-                    yield pending.popleft().result()
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
         finally:
             abandoned.set()
-            pool.shutdown(cancel_futures=True)
+            running = [future for future in pending if not future.cancel()]
+            # The garbage collector may run this on one of the very threads.
+            if getattr(_worker, "stop", None) is not abandoned:
+                wait(running)
+
+
+@contextlib.contextmanager
+def _borrowed_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads are kept: glibc gives new ones other heaps in turn, and each holds what it freed."""
+    key = os.getpid(), workers
+    pool = _idle_pools.pop(key, None) or ThreadPoolExecutor(workers)
+    try:
+        yield pool
+    finally:
+        _idle_pools[key] = pool
 
 
 def stop_if_abandoned() -> None:
