@@ -74,16 +74,16 @@ def starting_effort(process: Process) -> Effort:
 
 def _first_attempt(process: Process, tolerance: float) -> tuple[Effort, int]:
     """Counting misclassified particles sets the need, which saves a round if it is foreseen."""
-    effort = starting_effort(process)
-    counted = process.training.problem.data.label_kind != "real"
-    needed = counted * 0.05 / tolerance**2 / effort.particles
+    effort, data = starting_effort(process), process.training.problem.data
+    needed = (data.label_kind != "real") * 0.05 / tolerance**2 / effort.particles
     larger = effort._replace(tiles=4 * effort.tiles)
-    if needed > 12 and is_reduced(process) and _feasible(process, larger, _WORK_BUDGET / 4):
-        # Each scramble pays for its eigenspaces, however few its particles.
+    # Few large scrambles cost less where each pays for many eigenspaces, and under a teacher,
+    # whose errors need about twice the particles of clusters' once the steps are noisy.
+    costly = is_reduced(process) or (data.reads_fields and not process.noiseless)
+    if needed > 12 and costly and _feasible(process, larger, _WORK_BUDGET / 4):
         return larger, FEWEST_SAMPLES
-    return effort, FEWEST_SAMPLES if process.noiseless else max(
-        FEWEST_SAMPLES, round(min(needed, 12))
-    )
+    foreseen = 0 if process.noiseless else round(min(needed, 12))
+    return effort, max(FEWEST_SAMPLES, foreseen)
 
 
 def _better_effort(
