@@ -20,6 +20,6 @@ qn.plot(*results, quantities="m", labels=["fresh", "", "reused", ""], ax=panels(
 fresh, reused = results[0].m, results[2].m
 largest = float(abs(fresh).max())
 claim("Fresh batches learn nothing", f"m stays within {largest:.3f} of 0", largest < 0.02)
-text = f"m = {float(reused[1]):.3f} after one step, and {float(reused[2]):.3f} after two"
+text = f"m = {float(reused[1]):z.3f} after one step, and {float(reused[2]):.3f} after two"
 claim("A reused batch learns from the second step", text, abs(reused[1]) < 0.02 < abs(reused[2]))
 save(__file__)
