@@ -186,10 +186,8 @@ class Particles(Frame):
 
     def _along_axes(self, scaled: Any) -> Floats:
         known = np.s_[: self.used]
-        return (
-            self.total(_by_tile(scaled, self._rows[:, known].mT))
-            @ self._to_axes[:, known, known].mT
-        )
+        products = self.total(_by_tile(scaled, self._rows[:, known].mT))
+        return products @ self._to_axes[:, known, known].mT
 
     def _combine(self, coordinates: Floats) -> Any:
         known = np.s_[: coordinates.shape[2]]

@@ -35,6 +35,7 @@ class Effort(NamedTuple):
         frame, each_step = 16 * axes * spaces, 400 * rows * (rows + 3)
         if len(training.waiting_steps):
             each_step += 2 * rows * (frame if process.linear else 2 * particles)
+            # About seven float64 copies of the two-time curves exist at once.
             each_step += 56 * training.replicas * len(training.waiting_steps)
         held = 6 * particles * (axes + 20 * rows) + 4 * frame * axes
         return float(held + each_step * training.steps)

@@ -94,7 +94,7 @@ def _through_features(
 
     def rule(of_signal: bool) -> tuple[Floats, Floats]:
         capacity = 2 * degree + 4
-        narrow, wide = Frame(1, capacity, inputs.fractions, 1), Frame(1, capacity)
+        narrow, wide = Frame(1, capacity, inputs.fractions, planted=1), Frame(1, capacity)
         forward, backward = lazy_matrix(narrow, wide, width_ratio, capacity)
         eigenvalues = activation.slope**2 * narrow.by_eigenspace(inputs.eigenvalues)
 
